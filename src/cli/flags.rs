@@ -1,0 +1,84 @@
+//! The flags for serving. Names and ports are llm-d's wherever it has them.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::Args;
+
+use crate::discovery::Target;
+use crate::extproc::BodyMode;
+use crate::yaml::{Diagnostic, Source};
+
+#[derive(Args)]
+pub(crate) struct ConfigFlags {
+    /// An EndpointPickerConfig, as YAML or JSON. Without one, the least loaded endpoint is picked
+    #[arg(long, value_name = "FILE", conflicts_with = "config_text")]
+    pub(super) config_file: Option<PathBuf>,
+
+    /// The same, given inline
+    #[arg(long, value_name = "YAML", allow_hyphen_values = true)]
+    config_text: Option<String>,
+}
+
+impl ConfigFlags {
+    pub(crate) fn source(&self) -> Result<Option<Source>, Diagnostic> {
+        let inline = self.config_text.as_deref().map(|text| Ok(Source::new("--config-text", text)));
+        self.config_file.as_deref().map(Source::read).or(inline).transpose()
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct ServeFlags {
+    /// A model server; give several by repeating the flag, or with spaces or commas between them
+    #[arg(long = "endpoint", value_name = "HOST:PORT", num_args = 1.., value_delimiter = ',')]
+    pub(crate) endpoints: Vec<Target>,
+
+    #[command(flatten)]
+    pub(crate) config: ConfigFlags,
+
+    /// The pool's name in metrics and the admin API
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub(crate) pool_name: String,
+
+    /// The pool's namespace, and that of endpoints which state none
+    #[arg(long, value_name = "NAME", env = "NAMESPACE", default_value = "default")]
+    pub(crate) pool_namespace: String,
+
+    /// The address for the ext_proc, health and metrics ports; `::` takes IPv6 too
+    #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
+    pub(crate) bind_address: IpAddr,
+
+    /// The port for Envoy's ext_proc streams
+    #[arg(long, value_name = "PORT", default_value_t = 9002)]
+    pub(crate) grpc_port: u16,
+
+    /// The port for gRPC health checks
+    #[arg(long, value_name = "PORT", default_value_t = 9003)]
+    pub(crate) grpc_health_port: u16,
+
+    /// The port for Prometheus's /metrics
+    #[arg(long, value_name = "PORT", default_value_t = 9090)]
+    pub(crate) metrics_port: u16,
+
+    /// Where the read-only admin API listens
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9091")]
+    pub(crate) admin_address: SocketAddr,
+
+    /// Larger request bodies are refused with 413
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_body_size)]
+    pub(crate) max_body_size: usize,
+
+    /// How request bodies come from an Envoy that sends no protocol_config
+    #[arg(long, value_name = "MODE", default_value = "full-duplex")]
+    pub(crate) request_body_mode: BodyMode,
+
+    /// How response bodies come from an Envoy that sends no protocol_config
+    #[arg(long, value_name = "MODE", default_value = "full-duplex")]
+    pub(crate) response_body_mode: BodyMode,
+}
+
+fn parse_body_size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
+    bytes.filter(|&bytes| bytes > 0).ok_or("expected a size above 0, such as 64MiB, 10MB or 4096")
+}

@@ -1,0 +1,171 @@
+use super::*;
+use crate::plugins::builtin;
+use crate::pool::fixtures::{leases, pool};
+use crate::schedule::{Request, Scheduler};
+
+const HEADER: &str = "apiVersion: llm-d.ai/v1alpha1\nkind: EndpointPickerConfig\n";
+
+fn load_bytes(bytes: impl Into<Vec<u8>>) -> Result<Config, Diagnostic> {
+    Config::load(&Source::new("c.yaml", bytes), &builtin())
+}
+
+/// `body` starts on line 3.
+fn load(body: &str) -> Result<Config, Diagnostic> {
+    load_bytes(format!("{HEADER}{body}"))
+}
+
+fn weights(config: &Config) -> Vec<f64> {
+    config.profile.scorers.iter().map(|it| it.weight).collect()
+}
+
+/// Where a request for model `a` goes, when pod 1 has 3 for `b`, pod 2 has 1 for `a`, and pod 3
+/// has 2 for `a`.
+fn destination(body: &str) -> String {
+    let pool = pool(3);
+    let _held = [leases(&pool, 1, "b", 3), leases(&pool, 2, "a", 1), leases(&pool, 3, "a", 2)];
+    let scheduler = Scheduler::new(pool.clone(), load(body).unwrap().profile);
+    let pick = scheduler.pick(Request { model: "a", subset: None }).unwrap();
+    pick.destination.replace("127.0.0.1:", "")
+}
+
+#[test]
+fn without_profiles_every_declared_plugin_runs() {
+    let body = "
+plugins:
+- {type: max-score-picker, parameters: {maxNumOfEndpoints: 3}}
+- {parameters: {scope: model}, type: inflight-requests-scorer}
+- type: single-profile-handler";
+    assert_eq!(destination(body), "1,2,3");
+}
+
+#[test]
+fn weights_decide_between_scorers() {
+    let body = |weight| {
+        format!(
+            "
+plugins:
+- {{type: inflight-requests-scorer, name: all}}
+- {{type: inflight-requests-scorer, name: own, parameters: {{scope: model}}}}
+schedulingProfiles:
+- {{name: default, plugins: [{{pluginRef: all}}, {{pluginRef: own, weight: {weight}}}]}}"
+        )
+    };
+    // Pod 1 totals w, and pod 2 totals 1 + w/2.
+    assert_eq!(destination(&body("1.9")), "2");
+    assert_eq!(destination(&body("2.1")), "1");
+}
+
+#[test]
+fn a_profile_without_a_picker_takes_the_first_declared() {
+    let body = "
+plugins:
+- {type: max-score-picker, parameters: {maxNumOfEndpoints: 2}}
+- type: random-picker
+- type: inflight-requests-scorer
+schedulingProfiles:
+- {name: default, plugins: [{pluginRef: inflight-requests-scorer}]}";
+    assert_eq!(destination(body), "2,3");
+}
+
+#[test]
+fn a_picker_may_be_listed_first_and_weights_default_to_one() {
+    let body = "
+plugins: [{type: inflight-requests-scorer}, {type: max-score-picker}]
+schedulingProfiles:
+- {name: default, plugins: [{pluginRef: max-score-picker}, {pluginRef: inflight-requests-scorer}]}";
+    assert_eq!(weights(&load(body).unwrap()), [1.0]);
+    assert_eq!(destination(body), "2");
+}
+
+#[test]
+fn a_config_with_only_discovery_routes_by_load() {
+    let body = "plugins: [{type: file-discovery, parameters: {path: pods.yaml}}]";
+    let config = load(body).unwrap();
+    assert_eq!(weights(&config), [1.0]);
+    assert_eq!(config.discovery.unwrap().path(), "pods.yaml");
+    assert_eq!(destination(body), "2");
+}
+
+#[test]
+fn a_weight_that_does_nothing_is_a_warning() {
+    let config = load(
+        "plugins: [{type: random-picker}]\nschedulingProfiles:\n- name: p\n  plugins:\n  - {pluginRef: random-picker, weight: 2}",
+    );
+    let warnings: Vec<_> = config.unwrap().warnings.iter().map(ToString::to_string).collect();
+    assert_eq!(
+        warnings,
+        ["c.yaml:7:40: `random-picker` is not a scorer, so its `weight` has no effect"]
+    );
+}
+
+#[test]
+fn files_as_people_save_them_load_alike() {
+    let clean = format!(
+        "{HEADER}plugins:\n- type: inflight-requests-scorer\n  name: &n load\n  parameters:\n\
+         schedulingProfiles:\n- name: default\n  plugins:\n  - pluginRef: *n\n    weight: 2\n"
+    );
+    let json = r#"{"apiVersion": "inference.networking.x-k8s.io/v1alpha1", "kind": "EndpointPickerConfig",
+        "plugins": [{"type": "inflight-requests-scorer", "name": "load", "parameters": null}],
+        "schedulingProfiles": [{"name": "default", "plugins": [{"pluginRef": "load", "weight": 2}]}]}"#;
+    let forms: [Vec<u8>; 7] = [
+        clean.clone().into(),
+        clean.replace('\n', "\r\n").into(),
+        format!("\u{feff}{clean}").into(),
+        format!("# ours\n---\n{clean}").into(),
+        clean.replace("weight: 2", "weight: \"2\"").into(),
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        json.into(),
+    ];
+    for (index, form) in forms.into_iter().enumerate() {
+        assert_eq!(weights(&load_bytes(form).unwrap()), [2.0], "form {index}");
+    }
+}
+
+#[test]
+fn errors_give_the_line_the_cause_and_the_nearest_name() {
+    let profile = "plugins: [{type: inflight-requests-scorer}, {type: random-picker}, {type: max-score-picker}]\nschedulingProfiles:\n- name: p\n  plugins:\n";
+    let selector =
+        "plugins:\n- type: label-selector-filter\n  parameters:\n    matchExpressions:\n";
+    let cases = [
+        ("plugin: []".into(), 3, "unknown field `plugin`; the nearest valid name is `plugins`"),
+        ("plugins:\n- type: inflight-request-scorer".into(), 4, "unknown plugin type `inflight-request-scorer`; the nearest valid name is `inflight-requests-scorer`"),
+        ("plugins:\n- type: inflight-requests-scorer\n  parameters:\n    scop: model".into(), 6, "unknown field `scop`; the nearest valid name is `scope`"),
+        ("plugins:\n- parameters:\n    scope: modle\n  type: inflight-requests-scorer".into(), 5, "unknown value `modle`; the nearest valid name is `model`"),
+        ("plugins:\n- type: random-picker\n  parameters:\n    maxNumOfEndpoints: many".into(), 6, "invalid i64"),
+        ("plugins:\n- type: random-picker\n- type: file-discovery\n- type: max-score-picker".into(), 5, "missing field `path`"),
+        ("plugins:\n- name: x".into(), 4, "missing field `type`"),
+        ("plugins:\n- type: random-picker\n- type: random-picker".into(), 5, "the plugin on line 4 is also named `random-picker`"),
+        ("plugins:\n- type: random-picker\n- type: max-score-picker".into(), 5, "`max-score-picker` is a second picker"),
+        (format!("{profile}  - pluginRef: inflight-scorer"), 7, "unknown pluginRef `inflight-scorer`; the nearest valid name is `inflight-requests-scorer`"),
+        (format!("{profile}  - pluginRef: random-picker\n  - pluginRef: max-score-picker"), 8, "is a second picker"),
+        (format!("{profile}  - pluginRef: inflight-requests-scorer\n    weight: .nan"), 8, "must be a finite number"),
+        (format!("{profile}- name: q"), 7, "`q` is a second scheduling profile"),
+        (format!("{selector}    - {{key: a, operator: Exists}}\n    - {{key: a, operator: In}}"), 8, "operator `In` needs `values`"),
+        (format!("{selector}    - {{key: a, operator: Exists, values: [b]}}"), 7, "operator `Exists` takes no `values`"),
+        (format!("{selector}    - {{key: a, operator: notin, values: [b]}}"), 7, "the nearest valid name is `NotIn`"),
+        ("plugins: [{type: random-picker}]\ndataLayer: {discovery: {pluginRef: random-picker}}".into(), 4, "`random-picker` is not a discovery plugin"),
+        ("plugins:\n- {type: file-discovery, parameters: {path: a}}\n- {type: file-discovery, name: b, parameters: {path: b}}".into(), 5, "two discovery plugins"),
+        ("featureGates: [flowControl]".into(), 3, "unknown feature gate `flowControl`"),
+        ("plugins: []\nplugins: []".into(), 4, "duplicate"),
+        ("plugins:\n- type: \"a\\nb\"".into(), 4, "unknown plugin type `a\\nb`"),
+    ];
+    let mut wrong = Vec::new();
+    for (body, line, cause) in cases {
+        let body: String = body;
+        let message = load(&body).err().unwrap().to_string();
+        if !message.starts_with(&format!("c.yaml:{line}:")) || !message.contains(cause) {
+            wrong.push(format!("wanted line {line}, {cause}; got {message}"));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn the_header_is_checked() {
+    let message = |text: &str| load_bytes(text).err().unwrap().to_string();
+    assert_eq!(message("# nothing\n"), "c.yaml: is empty");
+    assert_eq!(
+        message("apiVersion: llm-d.ai/v1\nkind: EndpointPickerConfig"),
+        "c.yaml:1:13: unknown value `llm-d.ai/v1`; the nearest valid name is `llm-d.ai/v1alpha1`"
+    );
+}

@@ -1,0 +1,37 @@
+//! The ext_proc server. Envoy opens one gRPC stream for each HTTP request.
+
+mod exchange;
+mod framing;
+mod inbound;
+mod mode;
+mod outbox;
+mod refusal;
+mod reply;
+mod router;
+mod service;
+pub mod transport;
+
+pub use mode::{BodyMode, Modes};
+pub use reply::destination_metadata;
+pub use router::{Router, Settings};
+pub use service::ExtProc;
+
+/// The request header, and the key in [`LB_NAMESPACE`], that names the chosen endpoint.
+pub const DESTINATION: &str = "x-gateway-destination-endpoint";
+/// The key in [`LB_NAMESPACE`] under which Envoy says who served.
+pub const SERVED: &str = "x-gateway-destination-endpoint-served";
+/// The key in [`SUBSET_NAMESPACE`] that lists the endpoints allowed.
+pub const SUBSET: &str = "x-gateway-destination-endpoint-subset";
+pub const LB_NAMESPACE: &str = "envoy.lb";
+pub const SUBSET_NAMESPACE: &str = "envoy.lb.subset_hint";
+
+/// Headers that make Envoy, or llm-d's sidecar, connect somewhere. A client may set none of them.
+pub const ROUTING_HEADERS: [&str; 7] = [
+    DESTINATION,
+    SERVED,
+    SUBSET,
+    "x-prefiller-host-port",
+    "x-encoder-hosts-ports",
+    "x-data-parallel-host-port",
+    "x-kv-cache-source-host-port",
+];

@@ -1,0 +1,132 @@
+//! The gRPC service: a thin shell that moves bytes between a stream and its [`Exchange`].
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use envoy_types::pb::envoy::service::ext_proc::v3::ProcessingRequest;
+use envoy_types::pb::envoy::service::ext_proc::v3::external_processor_server::SERVICE_NAME;
+use http::{HeaderMap, HeaderValue, Request, Response, header};
+use http_body::{Body as _, Frame};
+use prost::Message;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tonic::{Code, Status};
+
+use super::Router;
+use super::exchange::Exchange;
+use super::framing::{self, Deframed, Deframer};
+
+/// Replies that are ready together go out together, up to about this size.
+const BATCH_BYTES: usize = 32 << 10;
+
+/// `envoy.service.ext_proc.v3.ExternalProcessor`, for a tonic server.
+#[derive(Clone)]
+pub struct ExtProc(pub Arc<Router>);
+
+impl NamedService for ExtProc {
+    const NAME: &'static str = SERVICE_NAME;
+}
+
+impl tower_service::Service<Request<Body>> for ExtProc {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Ready<Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        if !request.uri().path().ends_with("/Process") {
+            return ready(Ok(Status::unimplemented("the only method is Process").into_http()));
+        }
+        let mut response = Response::new(Body::new(Replies {
+            inbound: request.into_body(),
+            deframer: Deframer::default(),
+            exchange: Exchange::new(self.0.clone()),
+            state: State::Open,
+        }));
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        ready(Ok(response))
+    }
+}
+
+/// The response body. It reads a message only when the replies before it have been taken, so
+/// back-pressure needs no queue, and the server drops it, with the lease, when the stream ends.
+struct Replies {
+    inbound: Body,
+    deframer: Deframer,
+    exchange: Exchange,
+    state: State,
+}
+
+enum State {
+    Open,
+    Closing(Status),
+    Closed,
+}
+
+impl Replies {
+    /// Takes one step with the inbound bytes. An error is the status to close with, even OK.
+    fn poll_inbound(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        let finished = || Poll::Ready(Err(Status::ok("")));
+        if self.exchange.is_over() {
+            return finished();
+        }
+        match self.deframer.next()? {
+            Deframed::Length(length) => self.exchange.expect(length),
+            Deframed::Message(bytes) => {
+                let message = ProcessingRequest::decode(bytes)
+                    .map_err(|error| Status::invalid_argument(error.to_string()))?;
+                self.exchange.receive(message)?;
+            }
+            Deframed::NeedsInput => match ready!(Pin::new(&mut self.inbound).poll_frame(context)) {
+                Some(Ok(frame)) => self.deframer.feed(frame.into_data().unwrap_or_default()),
+                // Envoy's normal way to end a stream is to reset it.
+                Some(Err(_)) | None => return finished(),
+            },
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl http_body::Body for Replies {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let mut batch = Vec::new();
+        while batch.len() < BATCH_BYTES && matches!(self.state, State::Open) {
+            if let Some(reply) = self.exchange.next_reply() {
+                framing::encode(&reply, &mut batch);
+                continue;
+            }
+            match self.poll_inbound(context) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(status)) => self.state = State::Closing(status),
+                Poll::Pending if batch.is_empty() => return Poll::Pending,
+                Poll::Pending => break,
+            }
+        }
+        if !batch.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(batch.into()))));
+        }
+        let State::Closing(status) = std::mem::replace(&mut self.state, State::Closed) else {
+            return Poll::Ready(None);
+        };
+        if status.code() != Code::Ok {
+            tracing::warn!("cannot serve a stream: {}", status.message());
+        }
+        let mut trailers = HeaderMap::new();
+        Poll::Ready(Some(status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
+    }
+}

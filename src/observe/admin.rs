@@ -1,0 +1,40 @@
+//! The read-only admin API.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use crate::pool::{EndpointReport, Pool};
+
+pub(crate) fn routes(pool: Arc<Pool>, name: &str, namespace: &str) -> Router {
+    let identity = json!({"name": name, "namespace": namespace});
+    Router::new().route(
+        "/api/endpoints",
+        get(move || async move { Json(endpoints(identity, &pool.report())) }),
+    )
+}
+
+fn endpoints(pool: Value, report: &[EndpointReport]) -> Value {
+    let mut totals = BTreeMap::<&str, u32>::new();
+    let mut rows = Vec::new();
+    for row in report {
+        let busy = row.models.iter().filter(|(_, count)| **count > 0);
+        let models: BTreeMap<_, _> = busy.map(|(model, count)| (&**model, *count)).collect();
+        for (model, count) in &models {
+            *totals.entry(model).or_default() += count;
+        }
+        rows.push(json!({
+            "name": row.endpoint.name(),
+            "namespace": row.endpoint.namespace(),
+            "address": row.endpoint.destination(),
+            "labels": row.endpoint.labels(),
+            "state": row.state,
+            "inflight": row.inflight(),
+            "models": models,
+        }));
+    }
+    json!({"pool": pool, "endpoints": rows, "models": totals})
+}

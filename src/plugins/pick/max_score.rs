@@ -1,0 +1,27 @@
+use serde::Deserialize;
+
+use super::Ranking;
+use crate::schedule::Picker;
+
+/// `max-score-picker`: the highest total, with ties broken at random.
+#[derive(Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub struct MaxScore(Ranking);
+
+impl Picker for MaxScore {
+    fn pick(&self, totals: &[f64]) -> Vec<usize> {
+        self.0.top(totals, |total| total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schedule::fixtures::shares;
+
+    #[test]
+    fn the_highest_total_wins_and_ties_share_evenly() {
+        assert_eq!(shares(&MaxScore::default(), &[0.2, 0.9, 0.89]), [0, 100, 0]);
+        assert_eq!(shares(&MaxScore::default(), &[1.0, 1.0, 0.5, 1.0, 1.0]), [25, 25, 0, 25, 25]);
+    }
+}

@@ -1,0 +1,36 @@
+//! Pools for unit tests. A pod is known by its port, and named `pod-<port>`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::{EndpointReport, EndpointSpec, Labels, Lease, Pool};
+
+pub(crate) fn address(port: u16) -> SocketAddr {
+    ([127, 0, 0, 1], port).into()
+}
+
+pub(crate) fn spec(port: u16) -> EndpointSpec {
+    let (name, namespace) = (format!("pod-{port}"), "default".to_owned());
+    EndpointSpec { name, namespace, address: address(port), labels: Labels::new() }
+}
+
+/// Pods on ports 1 to `size`.
+pub(crate) fn pool(size: u16) -> Arc<Pool> {
+    let pool = Arc::new(Pool::default());
+    pool.replace((1..=size).map(spec).collect());
+    pool
+}
+
+pub(crate) fn lease(pool: &Arc<Pool>, port: u16, model: &str) -> Lease {
+    let booking = pool.lock();
+    let endpoint = booking.endpoint_at(address(port));
+    booking.lease(endpoint, model)
+}
+
+pub(crate) fn leases(pool: &Arc<Pool>, port: u16, model: &str, count: usize) -> Vec<Lease> {
+    (0..count).map(|_| lease(pool, port, model)).collect()
+}
+
+pub(crate) fn counts(pool: &Pool) -> Vec<u32> {
+    pool.report().iter().map(EndpointReport::inflight).collect()
+}

@@ -1,0 +1,66 @@
+//! The counts at one instant, for metrics and the admin API.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Endpoint, Pool};
+
+/// Why an endpoint is in a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EndpointState {
+    /// It takes new requests.
+    Serving,
+    /// It has left the pool, and requests are still running on it.
+    Draining,
+    /// Envoy sent it requests although discovery does not name it.
+    Unlisted,
+}
+
+/// One endpoint's requests in flight.
+#[derive(Debug)]
+pub struct EndpointReport {
+    pub endpoint: Arc<Endpoint>,
+    pub state: EndpointState,
+    /// By model. May hold zeros for models that ran here before.
+    pub models: BTreeMap<Arc<str>, u32>,
+}
+
+impl EndpointReport {
+    pub fn inflight(&self) -> u32 {
+        self.models.values().sum()
+    }
+}
+
+impl Pool {
+    /// The members in their order, then every other endpoint that carries a request.
+    pub fn report(&self) -> Vec<EndpointReport> {
+        // Picks wait while this holds the lock, so copy now and arrange afterwards.
+        let ledger = self.ledger.lock();
+        let members = self.members.load_full();
+        let mut outsiders: Vec<_> = ledger.outsiders().cloned().collect();
+        let pairs: Vec<_> = ledger.pairs().collect();
+        drop(ledger);
+
+        let mut models = foldhash::HashMap::<_, BTreeMap<_, _>>::default();
+        for (id, model, count) in pairs {
+            models.entry(id).or_default().insert(model, count);
+        }
+        outsiders.sort_by_key(|outsider| outsider.address());
+        let serving = members.endpoints.iter().map(|it| (it.clone(), EndpointState::Serving));
+        let others = outsiders.into_iter().map(|it| {
+            let state =
+                if it.is_listed() { EndpointState::Draining } else { EndpointState::Unlisted };
+            (it, state)
+        });
+        serving
+            .chain(others)
+            .map(|(endpoint, state)| {
+                let models = models.remove(&endpoint.id()).unwrap_or_default();
+                EndpointReport { endpoint, state, models }
+            })
+            .collect()
+    }
+}
