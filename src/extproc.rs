@@ -6,13 +6,12 @@ mod inbound;
 mod mode;
 mod outbox;
 mod refusal;
-mod reply;
+pub(crate) mod reply;
 mod router;
 mod service;
-pub mod transport;
+pub(crate) mod transport;
 
 pub use mode::{BodyMode, Modes};
-pub use reply::destination_metadata;
 pub use router::{Router, Settings};
 pub use service::ExtProc;
 

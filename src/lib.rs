@@ -10,4 +10,5 @@ pub mod plugins;
 pub mod pool;
 pub mod request;
 pub mod schedule;
+pub mod sim;
 pub mod yaml;

@@ -17,7 +17,7 @@ use super::{DESTINATION, LB_NAMESPACE};
 
 /// The message that a reply answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Part {
+pub(crate) enum Part {
     RequestHeaders,
     RequestBody,
     RequestTrailers,
@@ -44,7 +44,7 @@ impl Part {
 }
 
 /// Lets `part` go on unchanged.
-pub(super) fn proceed(part: Part) -> ProcessingResponse {
+pub(crate) fn proceed(part: Part) -> ProcessingResponse {
     part.reply(None)
 }
 
@@ -74,14 +74,14 @@ pub(super) fn route(
 }
 
 /// The dynamic metadata that names the chosen endpoint.
-pub fn destination_metadata(destination: String) -> Struct {
+pub(crate) fn destination_metadata(destination: String) -> Struct {
     let single =
         |key: &str, kind| Struct { fields: [(key.to_owned(), Value { kind: Some(kind) })].into() };
     single(LB_NAMESPACE, Kind::StructValue(single(DESTINATION, Kind::StringValue(destination))))
 }
 
 /// Hands a piece of a full-duplex body back.
-pub(super) fn chunk(part: Part, body: Vec<u8>, end_of_stream: bool) -> ProcessingResponse {
+pub(crate) fn chunk(part: Part, body: Vec<u8>, end_of_stream: bool) -> ProcessingResponse {
     let piece = StreamedBodyResponse { body, end_of_stream, ..Default::default() };
     let body_mutation = Some(BodyMutation { mutation: Some(Mutation::StreamedResponse(piece)) });
     part.reply(Some(CommonResponse { body_mutation, ..Default::default() }))

@@ -1,0 +1,24 @@
+//! Simulated model servers, a load driver, and the rig that runs them with Envoy and podpick.
+//! The demo, the tests and the benchmark share all of it. Nothing that serves imports it.
+
+mod bench;
+pub mod cli;
+mod demo;
+mod echo;
+mod engine;
+pub mod envoy;
+pub mod load;
+pub mod picker;
+pub mod pod;
+pub mod process;
+mod prompt;
+
+pub use engine::EngineOptions;
+pub use prompt::chat_request;
+
+/// A plain table with this header.
+fn table(header: &[&str]) -> comfy_table::Table {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::ASCII_MARKDOWN).set_header(header);
+    table
+}

@@ -1,0 +1,142 @@
+//! Runs Envoy on the configs in `config/envoy`, with only their addresses changed.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Context;
+use http::Uri;
+use serde_json::{Value, json};
+
+use super::process::Process;
+
+/// One of the shipped configs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    Lean,
+    FullDuplex,
+}
+
+impl Mode {
+    fn file(self) -> &'static str {
+        match self {
+            Self::Lean => include_str!("../../config/envoy/lean.yaml"),
+            Self::FullDuplex => include_str!("../../config/envoy/full-duplex.yaml"),
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if *self == Self::Lean { "lean" } else { "full duplex" })
+    }
+}
+
+const EXT_PROC: &str = "envoy.filters.http.ext_proc";
+
+/// An Envoy config that has yet to run.
+pub struct EnvoyConfig {
+    bootstrap: Value,
+    listener: SocketAddr,
+}
+
+impl EnvoyConfig {
+    pub fn new(
+        mode: Mode,
+        listener: SocketAddr,
+        picker: SocketAddr,
+        pods: &[SocketAddr],
+    ) -> anyhow::Result<Self> {
+        let address = |it: SocketAddr| json!({"socket_address": {"address": it.ip(), "port_value": it.port()}});
+        let mut config = Self { bootstrap: serde_saphyr::from_str(mode.file())?, listener };
+        config.bootstrap["static_resources"]["listeners"][0]["address"] = address(listener);
+        for (name, members) in [("picker", &[picker][..]), ("pods", pods)] {
+            if let Some(list) =
+                config.cluster(name)?.pointer_mut("/load_assignment/endpoints/0/lb_endpoints")
+            {
+                *list = members
+                    .iter()
+                    .map(|&it| json!({"endpoint": {"address": address(it)}}))
+                    .collect();
+            }
+        }
+        Ok(config)
+    }
+
+    /// The lean config with no picker in it.
+    pub fn round_robin(listener: SocketAddr, pods: &[SocketAddr]) -> anyhow::Result<Self> {
+        let mut config = Self::new(Mode::Lean, listener, listener, pods)?;
+        config.http_filters()?.retain(|filter| filter["name"] != EXT_PROC);
+        Ok(config)
+    }
+
+    pub fn cluster(&mut self, name: &str) -> anyhow::Result<&mut Value> {
+        named(self.list("/static_resources/clusters")?, name)
+    }
+
+    pub fn http_filters(&mut self) -> anyhow::Result<&mut Vec<Value>> {
+        self.list(
+            "/static_resources/listeners/0/filter_chains/0/filters/0/typed_config/http_filters",
+        )
+    }
+
+    /// The settings of the ext_proc filter.
+    pub fn ext_proc(&mut self) -> anyhow::Result<&mut Value> {
+        Ok(&mut named(self.http_filters()?, EXT_PROC)?["typed_config"])
+    }
+
+    fn list(&mut self, pointer: &str) -> anyhow::Result<&mut Vec<Value>> {
+        let list = self.bootstrap.pointer_mut(pointer).and_then(Value::as_array_mut);
+        list.with_context(|| format!("the Envoy config has no list at {pointer}"))
+    }
+
+    pub async fn start(self, binary: &Path, workers: u8) -> anyhow::Result<Envoy> {
+        let mut command = Command::new(binary);
+        command.args([
+            "--disable-hot-restart",
+            "--log-level",
+            "warn",
+            "--concurrency",
+            &workers.to_string(),
+        ]);
+        command.args(["--config-yaml", &self.bootstrap.to_string()]);
+        Ok(Envoy {
+            process: Process::start(&mut command, self.listener).await?,
+            address: self.listener,
+        })
+    }
+}
+
+fn named<'a>(list: &'a mut [Value], name: &str) -> anyhow::Result<&'a mut Value> {
+    list.iter_mut()
+        .find(|it| it["name"] == name)
+        .with_context(|| format!("the Envoy config has no `{name}`"))
+}
+
+/// A running Envoy.
+pub struct Envoy {
+    pub process: Process,
+    pub address: SocketAddr,
+}
+
+impl Envoy {
+    pub fn chat_url(&self) -> anyhow::Result<Uri> {
+        Ok(format!("http://{}/v1/chat/completions", self.address).parse()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sim::process::loopback;
+
+    #[test]
+    fn with_their_own_addresses_the_configs_run_exactly_as_shipped() {
+        for mode in [Mode::Lean, Mode::FullDuplex] {
+            let pods = [8001, 8002, 8003, 8004].map(loopback);
+            let config = EnvoyConfig::new(mode, loopback(8080), loopback(9002), &pods).unwrap();
+            assert_eq!(config.bootstrap, serde_saphyr::from_str::<Value>(mode.file()).unwrap());
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A simulated model server: the engine behind HTTP/1.1 and cleartext HTTP/2, and the request
+//! headers with which tests control it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Context;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::serve::ListenerExt;
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http_body::Frame;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::engine::{Engine, EngineOptions, error};
+
+/// On a response: the pod's name.
+pub const POD_HEADER: &str = "x-sim-pod";
+/// On a request: `headers` holds the response back until a release, and `body` holds all of it
+/// that follows the first chunk.
+pub const HOLD_HEADER: &str = "x-sim-hold";
+/// On a request: the response is the request's body and trailers, with each request header
+/// under [`ECHO_PREFIX`].
+pub const ECHO_HEADER: &str = "x-sim-echo";
+pub const ECHO_PREFIX: &str = "x-echo-";
+
+/// A running pod. Dropping it closes its port.
+pub struct Pod {
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+    _running: DropGuard,
+}
+
+struct Shared {
+    name: HeaderValue,
+    engine: Arc<Engine>,
+    releases: watch::Sender<()>,
+    received: AtomicUsize,
+}
+
+impl Pod {
+    pub async fn start(
+        name: &str,
+        address: SocketAddr,
+        options: EngineOptions,
+    ) -> anyhow::Result<Self> {
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
+        let address = listener.local_addr()?;
+        let shared = Arc::new(Shared {
+            name: name.parse().context("a pod's name must fit in a header")?,
+            engine: Arc::new(Engine::new(options)?),
+            releases: watch::Sender::new(()),
+            received: AtomicUsize::new(0),
+        });
+        let routes = axum::Router::new().fallback(handle).with_state(shared.clone());
+        let stop = CancellationToken::new();
+        let server = axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), routes);
+        tokio::spawn(server.with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
+        Ok(Self { address, shared, _running: stop.drop_guard() })
+    }
+
+    /// Requests whose headers have arrived, ever.
+    pub fn received(&self) -> usize {
+        self.shared.received.load(Relaxed)
+    }
+
+    /// Requests that have been read whole, and wait for [`Pod::release`].
+    pub fn held(&self) -> usize {
+        self.shared.releases.receiver_count()
+    }
+
+    /// Lets every held request go on, as does `POST /sim/release`.
+    pub fn release(&self) {
+        self.shared.releases.send_replace(());
+    }
+}
+
+async fn handle(State(pod): State<Arc<Shared>>, request: Request) -> Response {
+    pod.received.fetch_add(1, Relaxed);
+    let (head, body) = request.into_parts();
+    let Ok(body) = body.collect().await else {
+        return error(StatusCode::BAD_REQUEST, "the request body was cut off");
+    };
+    let (trailers, body) = (body.trailers().cloned(), body.to_bytes());
+    let hold = head.headers.get(HOLD_HEADER).map(HeaderValue::as_bytes);
+    if hold == Some(b"headers") {
+        let _ = pod.releases.subscribe().changed().await;
+    }
+    let mut response = match (&head.method, head.uri.path()) {
+        _ if head.headers.contains_key(ECHO_HEADER) => echo(&head.headers, body, trailers),
+        (&Method::POST, "/v1/chat/completions") => pod.engine.clone().complete(true, &body).await,
+        (&Method::POST, "/v1/completions") => pod.engine.clone().complete(false, &body).await,
+        (&Method::GET | &Method::HEAD, "/v1/models") => pod.engine.models(),
+        (&Method::GET, "/metrics") => pod.engine.metrics(),
+        (&Method::GET, "/health") => StatusCode::OK.into_response(),
+        (&Method::POST, "/sim/release") => pod.releases.send_replace(()).into_response(),
+        _ => error(StatusCode::NOT_FOUND, "no such method and path"),
+    };
+    response.headers_mut().insert(POD_HEADER, pod.name.clone());
+    if hold == Some(b"body") {
+        return response.map(|body| hold_after_first_chunk(body, pod.releases.subscribe()));
+    }
+    response
+}
+
+fn echo(headers: &HeaderMap, body: bytes::Bytes, trailers: Option<HeaderMap>) -> Response {
+    let frames = [Frame::data(body)].into_iter().chain(trailers.map(Frame::trailers));
+    let mut response =
+        Response::new(Body::new(StreamBody::new(stream::iter(frames.map(Ok::<_, axum::Error>)))));
+    for (name, value) in headers {
+        if let Ok(name) = HeaderName::try_from(format!("{ECHO_PREFIX}{name}")) {
+            response.headers_mut().append(name, value.clone());
+        }
+    }
+    response
+}
+
+fn hold_after_first_chunk(body: Body, mut release: watch::Receiver<()>) -> Body {
+    let frames = async move {
+        let (first, rest) = BodyStream::new(body).into_future().await;
+        let rest = async move {
+            let _ = release.changed().await;
+            rest
+        };
+        stream::iter(first).chain(stream::once(rest).flatten())
+    };
+    Body::new(StreamBody::new(stream::once(frames).flatten()))
+}
