@@ -1,7 +1,9 @@
 //! Wires the server together, and shuts it down.
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -25,7 +27,8 @@ use crate::schedule::Scheduler;
 
 pub(crate) fn run(flags: ServeFlags, plugins: &[PluginType]) -> anyhow::Result<()> {
     let config = flags.config.source()?.map(|source| Config::load(&source, plugins)).transpose()?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    // Requests run on threads of their own, so scrapes and discovery cannot delay them.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(flags, config.unwrap_or_default()));
     // A DNS look-up cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
@@ -60,7 +63,12 @@ async fn serve(flags: ServeFlags, config: Config) -> anyhow::Result<()> {
     let admin = admin::routes(pool.clone(), &flags.pool_name, &flags.pool_namespace);
     tokio::spawn(axum::serve(operators, admin).into_future());
     tokio::spawn(axum::serve(scrapes, metrics.routes).into_future());
-    tokio::spawn(transport::serve(probes, health.routes.clone(), CancellationToken::new()));
+    tokio::spawn(transport::serve(
+        probes,
+        health.routes.clone(),
+        NonZeroUsize::MIN,
+        CancellationToken::new(),
+    ));
 
     let open_streams = metrics.requests.open_streams.clone();
     let settings = Settings {
@@ -74,7 +82,8 @@ async fn serve(flags: ServeFlags, config: Config) -> anyhow::Result<()> {
     // Envoy's own health checks come to the port that it sends requests to.
     let routes = health.routes.clone().add_service(ExtProc(Arc::new(router)));
     let shutdown = CancellationToken::new();
-    let mut server = tokio::spawn(transport::serve(grpc, routes, shutdown.clone()));
+    let mut server =
+        tokio::spawn(transport::serve(grpc, routes, available_parallelism()?, shutdown.clone()));
 
     tokio::select! {
         result = &mut server => return result?,

@@ -79,5 +79,26 @@ fn string_length(bytes: &[u8]) -> Option<usize> {
         if backslashes % 2 == 0 {
             return Some(at);
         }
+        at = skip_escaped_quotes(bytes, at);
     }
+}
+
+/// Moves `at`, which is 2 or more, past the blocks that cannot end a string.
+///
+/// Prompts that hold code or JSON are full of `\"`, and stopping at each is what a scan would cost.
+/// This is written without branches so that it compiles to vector instructions.
+fn skip_escaped_quotes(bytes: &[u8], mut at: usize) -> usize {
+    const BLOCK: usize = 64;
+    while let Some(window) = bytes[at - 2..].first_chunk::<{ BLOCK + 2 }>() {
+        let mut may_end = false;
+        for index in 0..BLOCK {
+            let escaped = (window[index] != b'\\') & (window[index + 1] == b'\\');
+            may_end |= (window[index + 2] == b'"') & !escaped;
+        }
+        if may_end {
+            break;
+        }
+        at += BLOCK;
+    }
+    at
 }

@@ -29,7 +29,9 @@ use crate::extproc::transport;
 pub(super) async fn serve(address: SocketAddr, endpoints: Vec<String>) -> anyhow::Result<()> {
     let service = ExternalProcessorServer::new(Echo { endpoints, next: AtomicUsize::new(0) });
     let routes = Routes::new(service.max_decoding_message_size(usize::MAX));
-    transport::serve(TcpListener::bind(address).await?, routes, CancellationToken::new()).await
+    let threads = std::thread::available_parallelism()?;
+    transport::serve(TcpListener::bind(address).await?, routes, threads, CancellationToken::new())
+        .await
 }
 
 struct Echo {
