@@ -1,6 +1,5 @@
 //! The reasons to answer a request instead of routing it.
 
-use bytesize::ByteSize;
 use http::StatusCode;
 use serde_json::json;
 
@@ -9,7 +8,7 @@ use crate::schedule::NoCandidate;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
-    #[error("the request body is over the limit of {}", ByteSize(*limit as u64))]
+    #[error("the request body is over the limit of {limit} bytes")]
     BodyTooLarge { limit: usize },
     #[error(transparent)]
     NoCandidate(#[from] NoCandidate),

@@ -102,7 +102,10 @@ async fn handle(State(pod): State<Arc<Shared>>, request: Request) -> Response {
         (&Method::GET | &Method::HEAD, "/v1/models") => pod.engine.models(),
         (&Method::GET, "/metrics") => pod.engine.metrics(),
         (&Method::GET, "/health") => StatusCode::OK.into_response(),
-        (&Method::POST, "/sim/release") => pod.releases.send_replace(()).into_response(),
+        (&Method::POST, "/sim/release") => {
+            pod.releases.send_replace(());
+            StatusCode::NO_CONTENT.into_response()
+        }
         _ => error(StatusCode::NOT_FOUND, "no such method and path"),
     };
     response.headers_mut().insert(POD_HEADER, pod.name.clone());

@@ -1,0 +1,88 @@
+//! `podpick check`, and start-up with bad flags or configs.
+
+use std::fs;
+use std::net::TcpListener;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::{CONFIG_HEADER, PODPICK};
+
+/// The exit code and all the output.
+fn podpick(arguments: &[&str]) -> (i32, String) {
+    let output = Command::new(PODPICK)
+        .args(arguments)
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .output()
+        .unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stderr, output.stdout].concat()).unwrap(),
+    )
+}
+
+fn discovering(path: impl std::fmt::Debug) -> String {
+    format!("{CONFIG_HEADER}plugins: [{{type: file-discovery, parameters: {{path: {path:?}}}}}]")
+}
+
+#[test]
+fn the_shipped_configs_pass_the_check() {
+    for file in ["config/least-loaded.yaml", "config/by-label-and-model.yaml"] {
+        let expected = (0, format!("{file}: ok\nconfig/endpoints.yaml: ok, endpoints: 4\n"));
+        assert_eq!(podpick(&["check", file]), expected);
+        assert_eq!(podpick(&["check", "--config-file", file]), expected);
+    }
+}
+
+#[test]
+fn check_and_start_up_give_the_same_one_line_error() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("picker.yaml").display().to_string();
+    fs::write(&file, format!("{CONFIG_HEADER}plugins:\n- type: max-scor-picker\n")).unwrap();
+    let expected = format!(
+        "error: {file}:4:9: unknown plugin type `max-scor-picker`; the nearest valid name is `max-score-picker`\n"
+    );
+    assert_eq!(podpick(&["check", &file]), (1, expected.clone()));
+    assert_eq!(podpick(&["--config-file", &file]), (1, expected));
+}
+
+#[test]
+fn check_reads_the_endpoints_file_or_says_that_it_could_not() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("pods.yaml");
+    let check = || podpick(&["check", "--config-text", &discovering(&file)]);
+    assert!(
+        matches!(check(), (0, output) if output.contains("pods.yaml does not exist here, so it was not checked"))
+    );
+    fs::write(&file, "endpoints:\n- address: 127.0.0.1\n  port: http\n").unwrap();
+    assert!(
+        matches!(check(), (1, output) if output.contains("pods.yaml:3:9: `http` is not a port"))
+    );
+    fs::write(&file, " ".repeat((1 << 20) + 1)).unwrap();
+    assert!(
+        matches!(check(), (1, output) if output.contains("pods.yaml: is over the limit of 1 MiB"))
+    );
+}
+
+#[test]
+fn a_bad_start_up_stops_with_its_cause() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = format!("--grpc-port={}", taken.local_addr().unwrap().port());
+    let (missing, shipped) =
+        (discovering("no-such.yaml"), "--config-file=config/least-loaded.yaml");
+    let cases: [(&[&str], &str); 9] = [
+        (&[], "no endpoints: pass --endpoint HOST:PORT"),
+        (&["--endpoint=pod"], "expected HOST:PORT"),
+        (&["--endpont=127.0.0.1:1"], "a similar argument exists: '--endpoint'"),
+        (&["--endpoint=127.0.0.1:1", "--max-body-size=big"], "expected a size above 0"),
+        (&["--endpoint=127.0.0.1:1", &taken], "(--grpc-port): Address already in use"),
+        (&["--endpoint=127.0.0.1:1", shipped], "--endpoint cannot be used with"),
+        (&["--config-text=a", shipped], "cannot be used with"),
+        (&["--config-file=no-such.yaml"], "no-such.yaml: cannot be read"),
+        (&["--config-text", &missing], "no-such.yaml: cannot be read"),
+    ];
+    for (arguments, cause) in cases {
+        let (code, output) = podpick(&[&["--bind-address=127.0.0.1"], arguments].concat());
+        assert!(code != 0 && output.starts_with("error: ") && output.contains(cause), "{output}");
+    }
+}

@@ -1,0 +1,35 @@
+//! Black-box tests: the real podpick behind a real Envoy, on the configs in `config/envoy`.
+//! They are one binary because linking is slow.
+#![cfg(test)]
+
+/// Runs each `async fn(Mode)` as two tests, one for each shipped Envoy config.
+macro_rules! in_both_modes {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use podpick::sim::envoy::Mode;
+
+            #[tokio::test]
+            async fn lean() {
+                super::$test(Mode::Lean).await;
+            }
+
+            #[tokio::test]
+            async fn full_duplex() {
+                super::$test(Mode::FullDuplex).await;
+            }
+        }
+    )+};
+}
+
+mod bodies;
+mod command_line;
+mod counts;
+mod discovery;
+mod grpc;
+mod lifecycle;
+mod observe;
+mod protocol;
+mod routing;
+mod simulator;
+mod spoofing;
+mod support;

@@ -1,0 +1,67 @@
+//! What the metrics and the admin API say.
+
+use podpick::sim::envoy::Mode;
+use serde_json::json;
+
+use crate::support::requests::Call;
+use crate::support::{Setup, eventually};
+
+#[tokio::test]
+async fn metrics_and_the_admin_api_show_the_requests_in_flight() {
+    let flags = &["--pool-name=chat", "--pool-namespace=prod"];
+    let stack = Setup { pods: 1, flags, ..Setup::new(Mode::Lean) }.start().await;
+    let gauge = async |model| {
+        stack.picker.metric("podpick_inflight_requests", &[r#"endpoint="a""#, model]).await
+    };
+    let small = stack.hold(3, Call::chat("small").held_at("body")).await;
+    let large = stack.hold(1, Call::chat("large").held_at("body")).await;
+
+    assert_eq!([gauge(r#"model="small""#).await, gauge(r#"model="large""#).await], [3.0, 1.0]);
+    let models = json!({"large": 1, "small": 3});
+    let endpoint = json!({
+        "name": "a", "namespace": "prod", "address": stack.pods[0].address, "labels": {"letter": "a"},
+        "state": "serving", "inflight": 4, "models": models,
+    });
+    let expected = json!({"pool": {"name": "chat", "namespace": "prod"}, "endpoints": [endpoint], "models": models});
+    assert_eq!(stack.picker.report().await, expected);
+    assert_eq!(
+        Call::new("DELETE", "/api/endpoints", "").send(stack.picker.at.admin).await.status,
+        405
+    );
+
+    stack.finish(small).await;
+    stack.finish(large).await;
+    eventually(0.0, async || gauge(r#"model="small""#).await).await;
+    assert_eq!(
+        stack.picker.metric("llm_d_epp_request_total", &[r#"model_name="small""#]).await,
+        3.0
+    );
+    assert_eq!(stack.picker.metric("llm_d_epp_ready_endpoints", &[r#"name="chat""#]).await, 1.0);
+    assert!(stack.picker.metric("process_resident_memory_bytes", &[]).await > 1e6);
+}
+
+#[tokio::test]
+async fn a_hostile_model_name_stays_text() {
+    let stack = Setup { pods: 1, ..Setup::new(Mode::Lean) }.start().await;
+    let name = "a\"} 1\nforged_metric{b=\"\\";
+    let _running = stack.hold(1, Call::chat(name).held_at("headers")).await;
+    assert_eq!(
+        stack
+            .picker
+            .metric("podpick_inflight_requests", &[r#"model="a\"} 1\nforged_metric{b=\"\\""#])
+            .await,
+        1.0
+    );
+    assert_eq!(stack.picker.report().await["models"], json!({name: 1}));
+    assert!(!stack.picker.process.log().contains("forged_metric"));
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_be_reached_counts_as_an_error() {
+    let stack = Setup { pods: 1, ..Setup::new(Mode::FullDuplex) }.start().await;
+    stack.set_endpoints(&[('z', podpick::sim::process::free_address().unwrap())]).await;
+    assert_eq!(stack.send(Call::chat("small")).await.status, 503);
+    let labels = [r#"error_code="ModelServerError""#, r#"model_name="small""#];
+    assert_eq!(stack.picker.metric("llm_d_epp_request_error_total", &labels).await, 1.0);
+    stack.picker.assert_idle().await;
+}

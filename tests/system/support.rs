@@ -1,0 +1,52 @@
+//! What the tests share.
+
+pub mod requests;
+mod stack;
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use stack::{Picker, Setup, Stack};
+
+pub const PODPICK: &str = env!("CARGO_BIN_EXE_podpick");
+pub const CONFIG_HEADER: &str = "apiVersion: llm-d.ai/v1alpha1\nkind: EndpointPickerConfig\n";
+/// For what has no promised time. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub static ENVOY: LazyLock<PathBuf> = LazyLock::new(|| {
+    // Tests through Envoy open more sockets than the usual soft limit allows.
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/hack/envoy.sh");
+    let output = Command::new(script).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "these tests need Envoy: put it on PATH, or set ENVOY");
+    String::from_utf8(output.stdout).unwrap().trim().into()
+});
+
+/// Waits for `read` to give `expected`.
+pub async fn within<T: Debug + PartialEq<E>, E: Debug>(
+    limit: Duration,
+    expected: E,
+    mut read: impl AsyncFnMut() -> T,
+) {
+    let deadline = Instant::now() + limit;
+    loop {
+        let seen = read().await;
+        if seen == expected {
+            return;
+        }
+        assert!(Instant::now() < deadline, "after {limit:?}: {seen:?}, not {expected:?}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub async fn eventually<T: Debug + PartialEq<E>, E: Debug>(
+    expected: E,
+    read: impl AsyncFnMut() -> T,
+) {
+    within(PATIENCE, expected, read).await;
+}
