@@ -6,7 +6,8 @@ use std::io::Read;
 use std::marker::PhantomData;
 use std::path::Path;
 
-use serde::de::{DeserializeOwned, DeserializeSeed};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer};
 use serde_saphyr::{Error, Location, MessageFormatter, UserMessageFormatter};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -92,12 +93,23 @@ impl Source {
             Error::SerdeUnknownVariant { variant, expected, .. } => {
                 unknown("value", variant, expected.iter().copied())
             }
+            Error::Unexpected { expected: "sequence start", .. } => "expected a list".into(),
+            Error::Unexpected { expected: "mapping start", .. } => {
+                "expected `key: value` pairs".into()
+            }
+            // The bytes are in memory, so only decoding them can fail.
+            Error::IOError { .. } => "is not valid text; save it as UTF-8".into(),
             other => UserMessageFormatter.format_message(other).into_owned(),
         };
-        match error.location() {
-            Some(location) => self.problem_at(location, cause),
-            None => self.problem(cause),
-        }
+        let Some(location) = error.location() else { return self.problem(cause) };
+        // Text pasted from a web page looks right in an editor, and YAML does not take it as a space.
+        let line = self
+            .bytes
+            .split(|&byte| byte == b'\n')
+            .nth((location.line() as usize).saturating_sub(1));
+        let has_hard_space = String::from_utf8_lossy(line.unwrap_or_default()).contains('\u{a0}');
+        let hint = if has_hard_space { " (this line has a no-break space; retype it)" } else { "" };
+        self.problem_at(location, cause + hint)
     }
 }
 
@@ -108,13 +120,28 @@ fn on_one_line(text: impl fmt::Display) -> String {
     text.to_string().chars().map(escape).collect()
 }
 
+/// For a list or map field: null, as generators write an empty one, is the same as leaving it out.
+pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    field: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(field).map(Option::unwrap_or_default)
+}
+
 /// The message for a `name` that is not among `valid`, with the nearest that is.
 pub fn unknown<'a>(what: &str, name: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    let lowercase = name.to_lowercase();
-    let likeness =
-        |valid: &str| strsim::normalized_damerau_levenshtein(&lowercase, &valid.to_lowercase());
-    match valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) => format!("unknown {what} `{name}`; the nearest valid name is `{nearest}`"),
+    // Comparing is quadratic, and the start of an absurdly long name will do.
+    let simplify = |name: &str| name.chars().take(64).collect::<String>().to_lowercase();
+    let given = simplify(name);
+    // Edit distance finds slips of the finger, and shared letter pairs find a plugin of the same kind.
+    let likeness = |valid: String| {
+        strsim::normalized_damerau_levenshtein(&given, &valid)
+            + strsim::sorensen_dice(&given, &valid)
+    };
+    let rated = valid.into_iter().map(|valid| (likeness(simplify(valid)), valid));
+    match rated.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((_, nearest)) => {
+            format!("unknown {what} `{name}`; the nearest valid name is `{nearest}`")
+        }
         None => format!("unknown {what} `{name}`; there is none to choose from"),
     }
 }

@@ -45,7 +45,7 @@ static_resources:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
   clusters:
   - name: pods
-    connect_timeout: 1s
+    connect_timeout: 2s  # outlasts one lost SYN
     circuit_breakers: &limits  # the defaults stop at 1,024 requests
       thresholds:
       - {max_connections: 40000, max_pending_requests: 40000, max_requests: 40000}
@@ -55,7 +55,7 @@ static_resources:
     original_dst_lb_config:
       metadata_key: {key: envoy.lb, path: [{key: x-gateway-destination-endpoint}]}
   - name: picker
-    connect_timeout: 1s
+    connect_timeout: 2s
     circuit_breakers: *limits
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:

@@ -4,6 +4,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_saphyr::Spanned;
 
+use crate::yaml::null_as_default;
+
 /// A name, and where it is written.
 pub(super) type Name = Spanned<String>;
 
@@ -14,13 +16,13 @@ pub(super) struct Document {
     _api_version: ApiVersion,
     #[serde(rename = "kind")]
     _kind: Kind,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) feature_gates: Vec<Name>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) plugins: Vec<PluginEntry>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) scheduling_profiles: Vec<ProfileEntry>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) data_layer: DataLayer,
 }
 
@@ -57,7 +59,7 @@ impl PluginEntry {
 #[serde(deny_unknown_fields)]
 pub(super) struct ProfileEntry {
     pub(super) name: Name,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) plugins: Vec<ProfilePlugin>,
 }
 

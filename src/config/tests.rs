@@ -105,6 +105,7 @@ fn files_as_people_save_them_load_alike() {
          schedulingProfiles:\n- name: default\n  plugins:\n  - pluginRef: *n\n    weight: 2\n"
     );
     let json = r#"{"apiVersion": "inference.networking.x-k8s.io/v1alpha1", "kind": "EndpointPickerConfig",
+        "featureGates": null, "dataLayer": null,
         "plugins": [{"type": "inflight-requests-scorer", "name": "load", "parameters": null}],
         "schedulingProfiles": [{"name": "default", "plugins": [{"pluginRef": "load", "weight": 2}]}]}"#;
     let forms: [Vec<u8>; 7] = [
@@ -145,6 +146,9 @@ fn errors_give_the_line_the_cause_and_the_nearest_name() {
         (format!("{selector}    - {{key: a, operator: notin, values: [b]}}"), 7, "the nearest valid name is `NotIn`"),
         ("plugins: [{type: random-picker}]\ndataLayer: {discovery: {pluginRef: random-picker}}".into(), 4, "`random-picker` is not a discovery plugin"),
         ("plugins:\n- {type: file-discovery, parameters: {path: a}}\n- {type: file-discovery, name: b, parameters: {path: b}}".into(), 5, "two discovery plugins"),
+        ("plugins:\n- type: queue-scorer".into(), 4, "the nearest valid name is `inflight-requests-scorer`"),
+        ("plugins:\n  type: random-picker".into(), 4, "expected a list"),
+        ("plugins:\n- type:\u{a0}random-picker".into(), 4, "expected `key: value` pairs (this line has a no-break space"),
         ("featureGates: [flowControl]".into(), 3, "unknown feature gate `flowControl`"),
         ("plugins: []\nplugins: []".into(), 4, "duplicate"),
         ("plugins:\n- type: \"a\\nb\"".into(), 4, "unknown plugin type `a\\nb`"),
@@ -164,6 +168,8 @@ fn errors_give_the_line_the_cause_and_the_nearest_name() {
 fn the_header_is_checked() {
     let message = |text: &str| load_bytes(text).err().unwrap().to_string();
     assert_eq!(message("# nothing\n"), "c.yaml: is empty");
+    let latin1 = load_bytes(*b"# caf\xe9\nkind: x").err().unwrap();
+    assert_eq!(latin1.to_string(), "c.yaml: is not valid text; save it as UTF-8");
     assert_eq!(
         message("apiVersion: llm-d.ai/v1\nkind: EndpointPickerConfig"),
         "c.yaml:1:13: unknown value `llm-d.ai/v1`; the nearest valid name is `llm-d.ai/v1alpha1`"

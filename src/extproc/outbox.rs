@@ -6,7 +6,7 @@ use envoy_types::pb::envoy::service::ext_proc::v3::ProcessingResponse;
 
 use super::reply::{self, Part};
 
-/// Envoy recommends at most 64 KB in a full-duplex reply, and some gateways enforce it.
+/// Envoy recommends at most 64 KB in a full-duplex reply.
 const MAX_CHUNK_BYTES: usize = 62_000;
 
 #[derive(Default)]

@@ -2,14 +2,17 @@ use serde::Deserialize;
 
 use crate::pool::{Endpoint, Labels};
 use crate::schedule::{Context, Filter};
+use crate::yaml::null_as_default;
 
 /// `label-selector-filter`: keeps the endpoints that match a Kubernetes label selector.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct LabelSelector {
     /// Labels that must all have these values.
+    #[serde(deserialize_with = "null_as_default")]
     match_labels: Labels,
     /// Requirements that must all hold.
+    #[serde(deserialize_with = "null_as_default")]
     match_expressions: Vec<Requirement>,
 }
 
@@ -23,7 +26,7 @@ struct Requirement(Expression);
 struct Expression {
     key: String,
     operator: Operator,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     values: Vec<String>,
 }
 
@@ -95,8 +98,9 @@ mod tests {
             pod(2, "{gpu: a100, zone: a}"),
             pod(3, "{}"),
         ]);
-        let cases: [(&str, &[u16]); 8] = [
+        let cases: [(&str, &[u16]); 9] = [
             ("{}", &[1, 2, 3]),
+            ("{matchLabels: null, matchExpressions: null}", &[1, 2, 3]),
             ("matchLabels: {zone: a}", &[1, 2]),
             ("matchLabels: {zone: a, gpu: a100}", &[2]),
             ("matchExpressions: [{key: gpu, operator: In, values: [h100, b200]}]", &[1]),
