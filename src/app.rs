@@ -49,7 +49,7 @@ async fn serve(flags: ServeFlags, config: Config) -> anyhow::Result<()> {
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
-    discovery::follow(targets, pool.clone(), flags.pool_namespace.clone()).await;
+    let follower = discovery::follow(targets, pool.clone(), flags.pool_namespace.clone()).await;
     tracing::info!(
         grpc = %grpc.local_addr()?,
         health = %probes.local_addr()?,
@@ -87,6 +87,7 @@ async fn serve(flags: ServeFlags, config: Config) -> anyhow::Result<()> {
 
     tokio::select! {
         result = &mut server => return result?,
+        Err(error) = follower => return Err(error).context("discovery has stopped"),
         () = stop.next() => {}
     }
     health.set_readiness(ServingStatus::NotServing).await;

@@ -63,5 +63,7 @@ fn start_logging() {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
+        // Otherwise a failed write is reported with `eprintln!`, which panics on a full disk.
+        .log_internal_errors(false)
         .init();
 }

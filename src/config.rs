@@ -32,7 +32,9 @@ impl Config {
     pub fn load(source: &Source, types: &[PluginType]) -> Result<Self, Diagnostic> {
         let document: Document =
             source.parse::<Option<_>>()?.ok_or_else(|| source.problem("is empty"))?;
-        if let Some(gate) = document.feature_gates.first() {
+        if let Some(gate) =
+            document.feature_gates.iter().find(|gate| !gate.value.ends_with("=false"))
+        {
             let cause = format_args!("unknown feature gate `{}`; podpick has none", gate.value);
             return Err(source.problem_at(gate.referenced, cause));
         }

@@ -12,21 +12,22 @@ use dns::Resolver;
 pub use file::FileDiscovery;
 pub use target::Target;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::pool::Pool;
 
 const DNS_REFRESH: Duration = Duration::from_secs(5);
 
-/// Fills `pool` from `targets`, then spawns a task that follows them and their DNS names.
+/// Fills `pool` from `targets`, then spawns a task that follows them and their DNS names for ever.
 pub async fn follow(
     targets: watch::Receiver<Vec<Target>>,
     pool: Arc<Pool>,
     default_namespace: String,
-) {
+) -> JoinHandle<()> {
     let mut follower = Follower { targets, pool, default_namespace, resolver: Resolver::system() };
     follower.apply_change().await;
-    tokio::spawn(follower.run());
+    tokio::spawn(follower.run())
 }
 
 struct Follower {
@@ -46,7 +47,7 @@ impl Follower {
                 refresh.tick().await;
                 resolver.refresh().await;
             };
-            // A change interrupts a refresh, so slow DNS cannot delay an endpoint's removal.
+            // A change interrupts a refresh, so it waits only for the names that it adds.
             tokio::select! {
                 Ok(()) = self.targets.changed() => self.apply_change().await,
                 () = refreshed => {

@@ -97,6 +97,9 @@ impl Source {
             Error::Unexpected { expected: "mapping start", .. } => {
                 "expected `key: value` pairs".into()
             }
+            Error::InvalidScalar { ty: "boolean", .. } => "expected true or false".into(),
+            Error::InvalidScalar { ty: "i64", .. } => "expected a whole number".into(),
+            Error::InvalidScalar { ty: "floating point", .. } => "expected a number".into(),
             // The bytes are in memory, so only decoding them can fail.
             Error::IOError { .. } => "is not valid text; save it as UTF-8".into(),
             other => UserMessageFormatter.format_message(other).into_owned(),

@@ -1,8 +1,8 @@
 # Envoy in front of podpick, in lean mode. This is the set-up to use.
 #
 # The picker sees each request whole and no response chunk, yet its stream stays open until the
-# response ends, so its counts are exact. If the picker is lost, running responses finish and new
-# requests go round robin.
+# response ends, so each request is counted to its end. If the picker is lost, running responses
+# finish and new requests go round robin.
 #
 # To adapt it, change the listener's address, the picker's address and the list of pods.
 static_resources:
@@ -26,17 +26,25 @@ static_resources:
                 route:
                   cluster: pods
                   timeout: 0s  # the default ends a generation after 15 s
-                  # If the pick refuses the connection, try its fallbacks, then any pod. For this
+                  # If the pick refuses the connection, try its fallbacks, then other pods. For this
                   # Envoy holds on to the request's body.
-                  retry_policy: {retry_on: connect-failure, num_retries: 2}
+                  retry_policy:
+                    retry_on: connect-failure
+                    num_retries: 2
+                    host_selection_retry_max_attempts: 5
+                    retry_host_predicate:
+                    - name: envoy.retry_host_predicates.previous_hosts
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           # A chunked upload can overflow Envoy's buffer before podpick sees it. Refuse it alike.
           local_reply_config:
             mappers:
             - filter:
-                and_filter:
-                  filters:
-                  - status_code_filter: {comparison: {op: EQ, value: {default_value: 413, runtime_key: unused}}}
-                  - header_filter: {header: {name: content-length, present_match: false}}
+                extension_filter:
+                  name: envoy.access_loggers.extension_filters.cel
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                    expression: response.code_details == 'request_payload_too_large'
               body:
                 inline_string: '{"error":{"message":"the request body is over the limit","type":"invalid_request_error","param":null,"code":"request_too_large"}}'
               body_format_override:

@@ -1,5 +1,6 @@
 //! Turns `schedulingProfiles`, or their absence, into the profile that runs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_saphyr::Spanned;
@@ -58,17 +59,41 @@ pub(super) fn build(
             warnings.push(source.problem_at(weight.referenced, cause));
         }
     }
+    warn_of_unlisted(source, entries, declared, warnings);
     let picker = picker.or_else(|| {
         declared.iter().find_map(|(_, plugin)| match plugin {
             Plugin::Picker(picker) => Some(picker.clone()),
             _ => None,
         })
     });
-    // A config that says nothing of how to choose gets least-loaded routing, not a random draw.
-    if entries.is_empty() && scorers.is_empty() && picker.is_none() {
-        scorers = default.scorers;
+    if scorers.is_empty() && picker.is_none() {
+        match entries.first() {
+            // A config that says nothing of how to choose gets least-loaded routing.
+            None => scorers = default.scorers,
+            Some(profile) => warnings.push(source.problem_at(
+                profile.name.referenced,
+                "this profile has no scorer, so it picks at random",
+            )),
+        }
     }
     Ok(Profile { filters, scorers, picker: picker.unwrap_or(default.picker) })
+}
+
+fn warn_of_unlisted(
+    source: &Source,
+    entries: &[ProfileEntry],
+    declared: &Declared<'_>,
+    warnings: &mut Vec<Diagnostic>,
+) {
+    let Some(profile) = entries.first() else { return };
+    let listed: HashSet<_> = profile.plugins.iter().map(|it| &it.plugin_ref.value).collect();
+    for (name, plugin) in declared.iter() {
+        if matches!(plugin, Plugin::Filter(_) | Plugin::Scorer(_)) && !listed.contains(&name.value)
+        {
+            let cause = format_args!("`{}` is not in the profile, so it has no effect", name.value);
+            warnings.push(source.problem_at(name.referenced, cause));
+        }
+    }
 }
 
 /// What the only profile lists; without one, everything declared.

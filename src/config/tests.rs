@@ -99,13 +99,26 @@ fn a_weight_that_does_nothing_is_a_warning() {
 }
 
 #[test]
+fn a_scorer_left_out_of_the_profile_is_a_warning() {
+    let config = load("plugins:\n- type: inflight-requests-scorer\nschedulingProfiles:\n- name: p");
+    let warnings: Vec<_> = config.unwrap().warnings.iter().map(ToString::to_string).collect();
+    assert_eq!(
+        warnings,
+        [
+            "c.yaml:4:9: `inflight-requests-scorer` is not in the profile, so it has no effect",
+            "c.yaml:6:9: this profile has no scorer, so it picks at random",
+        ]
+    );
+}
+
+#[test]
 fn files_as_people_save_them_load_alike() {
     let clean = format!(
         "{HEADER}plugins:\n- type: inflight-requests-scorer\n  name: &n load\n  parameters:\n\
          schedulingProfiles:\n- name: default\n  plugins:\n  - pluginRef: *n\n    weight: 2\n"
     );
     let json = r#"{"apiVersion": "inference.networking.x-k8s.io/v1alpha1", "kind": "EndpointPickerConfig",
-        "featureGates": null, "dataLayer": null,
+        "featureGates": ["flowControl=false"], "dataLayer": null,
         "plugins": [{"type": "inflight-requests-scorer", "name": "load", "parameters": null}],
         "schedulingProfiles": [{"name": "default", "plugins": [{"pluginRef": "load", "weight": 2}]}]}"#;
     let forms: [Vec<u8>; 7] = [
@@ -132,7 +145,7 @@ fn errors_give_the_line_the_cause_and_the_nearest_name() {
         ("plugins:\n- type: inflight-request-scorer".into(), 4, "unknown plugin type `inflight-request-scorer`; the nearest valid name is `inflight-requests-scorer`"),
         ("plugins:\n- type: inflight-requests-scorer\n  parameters:\n    scop: model".into(), 6, "unknown field `scop`; the nearest valid name is `scope`"),
         ("plugins:\n- parameters:\n    scope: modle\n  type: inflight-requests-scorer".into(), 5, "unknown value `modle`; the nearest valid name is `model`"),
-        ("plugins:\n- type: random-picker\n  parameters:\n    maxNumOfEndpoints: many".into(), 6, "invalid i64"),
+        ("plugins:\n- type: random-picker\n  parameters:\n    maxNumOfEndpoints: many".into(), 6, "expected a whole number"),
         ("plugins:\n- type: random-picker\n- type: file-discovery\n- type: max-score-picker".into(), 5, "missing field `path`"),
         ("plugins:\n- name: x".into(), 4, "missing field `type`"),
         ("plugins:\n- type: random-picker\n- type: random-picker".into(), 5, "the plugin on line 4 is also named `random-picker`"),
@@ -149,6 +162,9 @@ fn errors_give_the_line_the_cause_and_the_nearest_name() {
         ("plugins:\n- type: queue-scorer".into(), 4, "the nearest valid name is `inflight-requests-scorer`"),
         ("plugins:\n  type: random-picker".into(), 4, "expected a list"),
         ("plugins:\n- type:\u{a0}random-picker".into(), 4, "expected `key: value` pairs (this line has a no-break space"),
+        ("plugins:\n- {type: file-discovery, parameters: {path: }}".into(), 4, "`path` is empty"),
+        ("plugins:\n- {type: file-discovery, parameters: {path: a, watchFile: maybe}}".into(), 4, "expected true or false"),
+        (format!("{profile}  - {{pluginRef: inflight-requests-scorer, weight: heavy}}"), 7, "expected a number"),
         ("featureGates: [flowControl]".into(), 3, "unknown feature gate `flowControl`"),
         ("plugins: []\nplugins: []".into(), 4, "duplicate"),
         ("plugins:\n- type: \"a\\nb\"".into(), 4, "unknown plugin type `a\\nb`"),

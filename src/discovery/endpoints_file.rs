@@ -28,7 +28,8 @@ struct Document<E> {
 struct Entry {
     name: Option<Spanned<String>>,
     namespace: Option<String>,
-    address: Spanned<String>,
+    /// Optional only so that `null` is not read as a DNS name.
+    address: Spanned<Option<String>>,
     port: Spanned<String>,
     labels: Option<Labels>,
 }
@@ -41,7 +42,9 @@ impl EndpointsFile {
         let mut targets = Vec::new();
         for entry in entries::<Entry>(source)? {
             let at = entry.address.referenced;
-            let host = entry.address.value.parse().map_err(|cause| source.problem_at(at, cause))?;
+            let address =
+                entry.address.value.ok_or_else(|| source.problem_at(at, "`address` is empty"))?;
+            let host = address.parse().map_err(|cause| source.problem_at(at, cause))?;
             let port = parse_port(&entry.port.value)
                 .map_err(|cause| source.problem_at(entry.port.referenced, cause))?;
             let mut target = Target::new(host, port);
@@ -147,6 +150,7 @@ endpoints:
     #[test]
     fn a_bad_entry_rejects_the_file_and_names_its_line() {
         for (second, expected) in [
+            ("{name: b, address: null, port: 80}", "`address` is empty"),
             ("{name: b, address: 10.0.0.2}", "missing field `port`"),
             ("{name: b, address: 10.0.0.2, port: 70000}", "`70000` is not a port"),
             ("{name: b, address: '10.0.0.2:80', port: 80}", "`10.0.0.2:80` is not an IP address"),

@@ -1,10 +1,12 @@
 //! `file-discovery`: reads the endpoints from a file, and again when it changes.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use prometheus::IntCounter;
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use tokio::sync::watch;
 
 use super::Target;
@@ -19,9 +21,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct FileDiscovery {
     /// The endpoints file; a relative path starts at the working directory.
+    #[serde(deserialize_with = "named_path")]
     path: PathBuf,
     /// Whether to follow changes. On unless set to false.
     watch_file: Option<bool>,
+}
+
+fn named_path<'de, D: Deserializer<'de>>(field: D) -> Result<PathBuf, D::Error> {
+    let path = Option::<PathBuf>::deserialize(field)?.filter(|path| !path.as_os_str().is_empty());
+    path.ok_or_else(|| D::Error::custom("`path` is empty"))
 }
 
 impl FileDiscovery {
@@ -37,9 +45,10 @@ impl FileDiscovery {
     /// Reads the file, which has to be good, and then each good version of it that follows.
     pub fn start(self, rejected: IntCounter) -> anyhow::Result<watch::Receiver<Vec<Target>>> {
         let first = Source::read(&self.path)?;
-        let (sender, receiver) = watch::channel(targets_of(EndpointsFile::parse(&first)?));
+        let targets = targets_of(EndpointsFile::parse(&first)?);
+        let (sender, receiver) = watch::channel(targets.clone());
         if self.watch_file.unwrap_or(true) {
-            let mut versions = Versions::new(first);
+            let mut versions = Versions::new(first, targets);
             let watch = move || {
                 while !sender.is_closed() {
                     std::thread::sleep(POLL_INTERVAL);
@@ -68,14 +77,19 @@ fn targets_of(file: EndpointsFile) -> Vec<Target> {
 
 /// Decides which readings of the file to act on.
 struct Versions {
-    last_good: Source,
+    /// The targets of the last good version, if it ended with a newline.
+    guarded: Vec<Target>,
     last_read: Result<Source, Diagnostic>,
     judged: bool,
 }
 
 impl Versions {
-    fn new(first: Source) -> Self {
-        Self { last_read: Ok(first.clone()), last_good: first, judged: true }
+    fn new(first: Source, targets: Vec<Target>) -> Self {
+        Self { guarded: Self::guard(&first, &targets), last_read: Ok(first), judged: true }
+    }
+
+    fn guard(source: &Source, targets: &[Target]) -> Vec<Target> {
+        if source.bytes().ends_with(b"\n") { targets.to_vec() } else { Vec::new() }
     }
 
     /// Gives a verdict on each version once, when it has been read twice running: a file that is
@@ -95,14 +109,14 @@ impl Versions {
     fn judge(&mut self, source: Source) -> Result<EndpointsFile, Diagnostic> {
         let file = EndpointsFile::parse(&source)?;
         // A writer that died can leave valid YAML behind: `port: 80` where `port: 8000` was meant.
-        let mid_line = !source.bytes().ends_with(b"\n");
-        if let Some([next, ..]) = self.last_good.bytes().strip_prefix(source.bytes())
-            && mid_line
-            && !next.is_ascii_whitespace()
-        {
-            return Err(source.problem("is the last good file cut off in mid-line; if that is meant, end it with a newline"));
+        if !matches!(source.bytes().last(), Some(b'\n' | b'}' | b']')) {
+            let kept: HashSet<_> = file.targets.iter().collect();
+            if !self.guarded.iter().all(|target| kept.contains(target)) {
+                return Err(source
+                    .problem("seems cut off in mid-line; if it is whole, end it with a newline"));
+            }
         }
-        self.last_good = source;
+        self.guarded = Self::guard(&source, &file.targets);
         Ok(file)
     }
 }
@@ -115,8 +129,10 @@ mod tests {
     const TWO: &str = "endpoints:\n- address: a\n  port: 8000\n- address: b\n  port: 8000\n";
 
     /// The verdict after each reading: the number of endpoints, `!` for a rejection, `.` for none.
-    fn verdicts(readings: &[&str]) -> String {
-        let mut versions = Versions::new(Source::new("e", TWO));
+    fn verdicts(first: &str, readings: &[&str]) -> String {
+        let first = Source::new("e", first);
+        let mut versions =
+            Versions::new(first.clone(), EndpointsFile::parse(&first).unwrap().targets);
         let verdict = |text: &&str| match versions.observe(Ok(Source::new("e", *text))) {
             Some(Ok(file)) => file.targets.len().to_string(),
             Some(Err(_)) => "!".into(),
@@ -127,22 +143,27 @@ mod tests {
 
     #[test]
     fn a_version_applies_once_it_has_settled() {
-        assert_eq!(verdicts(&[TWO, ONE, ONE, ONE]), "..1.");
-        assert_eq!(verdicts(&[ONE.trim_end(), ONE.trim_end()]), ".1");
+        assert_eq!(verdicts(TWO, &[TWO, ONE, ONE, ONE]), "..1.");
     }
 
     #[test]
     fn a_file_caught_while_being_written_is_never_applied() {
-        assert_eq!(verdicts(&["", ONE, TWO, TWO]), "...2");
+        assert_eq!(verdicts(TWO, &["", ONE, TWO, TWO]), "...2");
     }
 
     #[test]
-    fn a_file_left_cut_anywhere_within_an_entry_is_rejected_once() {
-        for length in
-            (0..TWO.len() - 1).filter(|&length| TWO[..length].trim_end() != ONE.trim_end())
-        {
-            let cut = &TWO[..length];
-            assert_eq!(verdicts(&[cut, cut, cut]), ".!.", "{cut:?}");
+    fn a_new_version_left_cut_anywhere_but_between_entries_is_rejected_once() {
+        let next = TWO.replace("address: a", "address: c");
+        for length in (0..next.len()).filter(|&length| length != ONE.len()) {
+            let cut = &next[..length];
+            assert_eq!(verdicts(TWO, &[cut, cut, cut]), ".!.", "{cut:?}");
         }
+    }
+
+    #[test]
+    fn a_missing_newline_is_no_cut_if_it_is_usual_or_loses_nothing_or_follows_a_bracket() {
+        assert_eq!(verdicts(TWO.trim_end(), &[ONE.trim_end(); 2]), ".1");
+        assert_eq!(verdicts(ONE, &[TWO.trim_end(); 2]), ".2");
+        assert_eq!(verdicts(TWO, &["endpoints: []"; 2]), ".0");
     }
 }

@@ -8,7 +8,7 @@ use super::dns::Resolver;
 use crate::pool::{EndpointSpec, Labels};
 
 /// One `--endpoint`, or one entry of an endpoints file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     pub(super) name: String,
     /// The pool's if `None`.

@@ -214,8 +214,8 @@ impl Exchange {
         if let Some(address) = inbound::served(metadata) {
             self.router.served_by(address, &mut self.lease);
         }
-        if let (Some(lease), Some(status)) = (&self.lease, inbound::header(headers, ":status")) {
-            self.router.answered(lease, status);
+        if let Some(status) = inbound::header(headers, ":status") {
+            self.router.answered(self.lease.as_ref(), status);
         }
         self.outbox.push(reply::proceed(Part::ResponseHeaders));
     }

@@ -50,9 +50,15 @@ impl Router {
         }
     }
 
-    pub(super) fn answered(&self, lease: &Lease, status: u16) {
-        if status >= 500 {
-            self.metrics.count_error(lease.model(), ErrorCode::ModelServerError);
+    /// Records the status of a response that we did not make.
+    pub(super) fn answered(&self, lease: Option<&Lease>, status: u16) {
+        match (lease, status) {
+            (Some(lease), 500..) => {
+                self.metrics.count_error(lease.model(), ErrorCode::ModelServerError)
+            }
+            // The body overflowed Envoy's buffer before it could reach us.
+            (None, 413) => self.metrics.count_error("", ErrorCode::BadRequest),
+            _ => {}
         }
     }
 }

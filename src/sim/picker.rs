@@ -26,22 +26,24 @@ impl Addresses {
         })
     }
 
+    pub fn flags(&self) -> [String; 5] {
+        [
+            format!("--bind-address={}", self.grpc.ip()),
+            format!("--grpc-port={}", self.grpc.port()),
+            format!("--grpc-health-port={}", self.health.port()),
+            format!("--metrics-port={}", self.metrics.port()),
+            format!("--admin-address={}", self.admin),
+        ]
+    }
+
     /// Starts `binary` on these addresses, with `flags` besides.
     pub async fn start(
         &self,
         binary: &Path,
         flags: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> anyhow::Result<Process> {
-        let mut command = Command::new(binary);
-        command.args([
-            format!("--bind-address={}", self.grpc.ip()),
-            format!("--grpc-port={}", self.grpc.port()),
-            format!("--grpc-health-port={}", self.health.port()),
-            format!("--metrics-port={}", self.metrics.port()),
-            format!("--admin-address={}", self.admin),
-        ]);
         // The admin port is the last that podpick opens.
-        Process::start(command.args(flags), self.admin).await
+        Process::start(Command::new(binary).args(self.flags()).args(flags), self.admin).await
     }
 }
 

@@ -66,21 +66,21 @@ async fn assert_limit(stack: &Stack, limit: usize, too_large: &[usize]) {
         }
     }
     assert_eq!(stack.pods.iter().map(|pod| pod.received()).sum::<usize>(), 0);
+    let refusals =
+        stack.picker.metric("llm_d_epp_request_error_total", &[r#"error_code="BadRequest""#]);
+    assert_eq!(refusals.await, (2 * too_large.len()) as f64);
     assert_unchanged(stack, call(limit, true)).await;
     stack.assert_healthy().await;
 }
 
 async fn a_body_over_the_limit_gets_413(mode: Mode) {
     let stack = Setup { flags: &["--max-body-size=100KB"], ..Setup::new(mode) }.start().await;
+    assert_limit(&stack, 100_000, &[100_001, 5_000_000]).await;
     let answer = stack.send(Call::new("POST", CHAT, vec![b'x'; 100_001])).await;
     assert_eq!(
         answer.json()["error"]["message"],
         "the request body is over the limit of 100000 bytes"
     );
-    assert_limit(&stack, 100_000, &[100_001, 5_000_000]).await;
-    let refusals =
-        stack.picker.metric("llm_d_epp_request_error_total", &[r#"error_code="BadRequest""#]);
-    assert_eq!(refusals.await, 5.0);
 }
 
 async fn the_default_limit_is_64_mib(mode: Mode) {

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use podpick::sim::envoy::Mode;
-use podpick::sim::picker::endpoint_flags;
-use podpick::sim::process::Signal;
+use podpick::sim::picker::{Addresses, endpoint_flags};
+use podpick::sim::process::{Process, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic::transport::Endpoint;
@@ -13,7 +13,7 @@ use tonic_health::pb::health_check_response::ServingStatus::{self, NotServing, S
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::support::requests::Call;
-use crate::support::{PATIENCE, Picker, Stack, eventually};
+use crate::support::{PATIENCE, PODPICK, Picker, Stack, eventually};
 
 in_both_modes!(sigterm_turns_readiness_off_and_lets_streams_finish);
 
@@ -78,6 +78,19 @@ async fn sigterm_sends_goaway_and_a_silent_connection_does_not_hold_the_exit() {
     tokio::time::timeout(PATIENCE, async { while next_frame_type().await != GOAWAY {} })
         .await
         .unwrap();
+    assert_eq!(exit_code(&mut picker).await, Some(0));
+}
+
+#[tokio::test]
+async fn a_log_that_cannot_be_written_stops_nothing() {
+    let at = Addresses::free().unwrap();
+    let mut command = std::process::Command::new("sh");
+    command
+        .args(["-c", r#"exec "$0" "$@" 2>/dev/full"#, PODPICK, "--endpoint=127.0.0.1:1"])
+        .args(at.flags());
+    let mut picker = Picker { process: Process::start(&mut command, at.admin).await.unwrap(), at };
+    assert_eq!(picker.counts().await, [0]);
+    picker.process.signal(Signal::SIGTERM).unwrap();
     assert_eq!(exit_code(&mut picker).await, Some(0));
 }
 

@@ -88,6 +88,17 @@ async fn the_count_moves_to_the_fallback_when_the_pick_refuses_the_connection() 
 }
 
 #[tokio::test]
+async fn a_retry_does_not_return_to_the_pod_that_refused() {
+    let mut stack = Setup { pods: 2, ..Setup::new(Mode::Lean) }.start().await;
+    stack.pods.remove(0);
+    for answer in Call::chat("small").spawn(200, stack.gateway).join_all().await {
+        answer.assert_whole_stream(3);
+    }
+    assert!(stack.picker.metric("podpick_moved_requests_total", &[]).await > 0.0);
+    stack.assert_healthy().await;
+}
+
+#[tokio::test]
 async fn a_pod_that_only_envoy_knows_is_shown_with_its_count() {
     let stack = Setup { pods: 1, ..Setup::new(Mode::Lean) }.start().await;
     stack.set_endpoints(&[('z', free_address().unwrap())]).await;
