@@ -1,7 +1,7 @@
 //! The HTTP/2 server under the gRPC services.
 //!
 //! A connection and all its streams stay on one thread. They share one HTTP/2 state anyway, and
-//! handing them between threads costs a third of a short request's CPU.
+//! handing them between threads costs a quarter to a third of a short request's CPU.
 
 use std::net::TcpStream;
 use std::num::NonZeroUsize;

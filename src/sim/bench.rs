@@ -47,6 +47,7 @@ fn cases() -> Vec<Case> {
             ("long prompt", 400_000, 1, 500, 1, Some(1.5)),
             ("long prompt", 400_000, 1, 1000, 16, Some(1.5)),
             ("agent", 400_000, 1000, 10, 10, agent_target),
+            ("huge prompt", 30_000_000, 1, 10, 1, None),
         ] {
             cases.push(Case {
                 name: format!("{workload}, {mode}, {concurrency} at once"),
@@ -148,8 +149,11 @@ async fn measure(case: &Case, envoy: &Path, flags: &BenchFlags) -> anyhow::Resul
         Subject::start(envoy, config(addresses.grpc)?, Some(podpick)).await?,
     ];
 
-    let warm_up =
-        Load { body: chat_request("sim", case.load.body.len(), 1), requests: 200, ..case.load };
+    let warm_up = Load {
+        body: chat_request("sim", case.load.body.len(), 1),
+        requests: case.load.requests.min(200),
+        ..case.load
+    };
     for subject in &subjects {
         warm_up.run(&subject.envoy.chat_url()?).await?;
     }
