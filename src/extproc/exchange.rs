@@ -46,6 +46,7 @@ enum Stage {
 struct Collected {
     forged_headers: Vec<String>,
     subset_hint: Option<Value>,
+    content_length: usize,
     body: Vec<u8>,
 }
 
@@ -120,6 +121,7 @@ impl Exchange {
         };
         request.forged_headers = inbound::forged_headers(headers);
         let length: usize = inbound::header(headers, "content-length").unwrap_or(0);
+        request.content_length = length;
         match self.modes.request {
             // A streamed body comes only after this reply, when it is too late to change the route.
             BodyMode::None | BodyMode::Streamed => drop(self.decide(Part::RequestHeaders)),
@@ -146,6 +148,11 @@ impl Exchange {
         if request.body.is_empty() {
             request.body = chunk.body;
         } else {
+            // Growing by doubling would copy a large body again and again. The client's word on
+            // its length is taken only once it has sent a fair part.
+            if request.body.len() >= request.content_length / 64 {
+                request.body.reserve(request.content_length.saturating_sub(request.body.len()));
+            }
             request.body.extend_from_slice(&chunk.body);
         }
         if !full_duplex {
