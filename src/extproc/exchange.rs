@@ -17,6 +17,7 @@ use super::outbox::Outbox;
 use super::refusal::Refusal;
 use super::reply::{self, Part};
 use super::{BodyMode, Modes, Router, inbound};
+use crate::observe::Raised;
 use crate::pool::Lease;
 use crate::request;
 use crate::schedule::{Pick, Request};
@@ -31,6 +32,7 @@ pub(super) struct Exchange {
     lease: Option<Lease>,
     response_ended: bool,
     outbox: Outbox,
+    _open: Raised,
 }
 
 enum Stage {
@@ -52,8 +54,8 @@ struct Collected {
 
 impl Exchange {
     pub(super) fn new(router: Arc<Router>) -> Self {
-        router.metrics.open_streams.inc();
         Self {
+            _open: Raised::new(&router.metrics.open_streams),
             modes: router.settings.assumed_modes,
             router,
             stage: Stage::Undecided(Collected::default()),
@@ -234,12 +236,6 @@ impl Exchange {
             self.response_ended = chunk.end_of_stream;
             self.outbox.echo(Part::ResponseBody, chunk.body, chunk.end_of_stream);
         }
-    }
-}
-
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        self.router.metrics.open_streams.dec();
     }
 }
 

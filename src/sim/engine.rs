@@ -9,12 +9,17 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use http::{StatusCode, header};
-use prometheus::core::Collector;
-use prometheus::{GaugeVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    Gauge, IntCounter, IntGauge, Opts, Registry, TextEncoder,
+    register_gauge_with_registry as gauge, register_int_counter_with_registry as counter,
+    register_int_gauge_with_registry as int_gauge,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
+
+use crate::observe::Raised;
 
 const TOKEN: &str = " token";
 const BYTES_PER_TOKEN: usize = 4;
@@ -59,37 +64,30 @@ pub(super) struct Engine {
     registry: Registry,
     running: IntGauge,
     waiting: IntGauge,
-    cache_use: prometheus::Gauge,
-    prompt_tokens: prometheus::IntCounter,
-    generated_tokens: prometheus::IntCounter,
+    cache_use: Gauge,
+    prompt_tokens: IntCounter,
+    generated_tokens: IntCounter,
 }
 
 impl Engine {
     pub(super) fn new(options: EngineOptions) -> prometheus::Result<Self> {
         let registry = Registry::new();
-        let (labels, values) =
-            (["engine", "model_name"], ["0", options.models.first().map_or("", String::as_str)]);
-        let register = |collector: Box<dyn Collector>| registry.register(collector);
-        let gauge = |name: &str, help: &str| {
-            let gauge = IntGaugeVec::new(Opts::new(name, help), &labels)?;
-            register(Box::new(gauge.clone())).map(|()| gauge.with_label_values(&values))
+        let model = options.models.first().map_or("", String::as_str);
+        let series = |name: &str, help: &str| {
+            Opts::new(name, help).const_label("engine", "0").const_label("model_name", model)
         };
-        let counter = |name: &str, help: &str| {
-            let counter = IntCounterVec::new(Opts::new(name, help), &labels)?;
-            register(Box::new(counter.clone())).map(|()| counter.with_label_values(&values))
-        };
-        let cache_use = GaugeVec::new(
-            Opts::new("vllm:kv_cache_usage_perc", "The share of slots in use."),
-            &labels,
-        )?;
-        register(Box::new(cache_use.clone()))?;
+        let running = series("vllm:num_requests_running", "Requests that have a slot.");
+        let waiting = series("vllm:num_requests_waiting", "Requests that wait for a slot.");
+        let cache_use = series("vllm:kv_cache_usage_perc", "The share of slots in use.");
+        let prompt_tokens = series("vllm:prompt_tokens_total", "Prompt tokens read.");
+        let generated_tokens = series("vllm:generation_tokens_total", "Tokens generated.");
         Ok(Self {
             slots: Arc::new(Semaphore::new(options.max_running.into())),
-            running: gauge("vllm:num_requests_running", "Requests that have a slot.")?,
-            waiting: gauge("vllm:num_requests_waiting", "Requests that wait for a slot.")?,
-            cache_use: cache_use.with_label_values(&values),
-            prompt_tokens: counter("vllm:prompt_tokens_total", "Prompt tokens read.")?,
-            generated_tokens: counter("vllm:generation_tokens_total", "Tokens generated.")?,
+            running: int_gauge!(running, registry)?,
+            waiting: int_gauge!(waiting, registry)?,
+            cache_use: gauge!(cache_use, registry)?,
+            prompt_tokens: counter!(prompt_tokens, registry)?,
+            generated_tokens: counter!(generated_tokens, registry)?,
             registry,
             options,
         })
@@ -155,22 +153,6 @@ impl Engine {
 
 pub(super) fn error(status: StatusCode, message: &str) -> Response {
     (status, Json(json!({"error": {"message": message, "code": status.as_u16()}}))).into_response()
-}
-
-/// Raises a gauge for as long as it lives, so a client that leaves is not counted on.
-struct Raised(IntGauge);
-
-impl Raised {
-    fn new(gauge: &IntGauge) -> Self {
-        gauge.inc();
-        Self(gauge.clone())
-    }
-}
-
-impl Drop for Raised {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
 }
 
 struct Slot {
