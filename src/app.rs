@@ -27,7 +27,7 @@ use crate::schedule::Scheduler;
 
 pub(crate) fn run(flags: ServeFlags, plugins: &[PluginType]) -> anyhow::Result<()> {
     let config = flags.config.source()?.map(|source| Config::load(&source, plugins)).transpose()?;
-    // Requests run on threads of their own, so scrapes and discovery cannot delay them.
+    // Requests run on threads of their own, apart from scrapes and discovery.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(flags, config.unwrap_or_default()));
     // A DNS look-up cannot be cancelled, and must not hold up the exit.
@@ -63,7 +63,7 @@ async fn serve(flags: ServeFlags, config: Config) -> anyhow::Result<()> {
     let admin = admin::routes(pool.clone(), &flags.pool_name, &flags.pool_namespace);
     tokio::spawn(axum::serve(operators, admin).into_future());
     tokio::spawn(axum::serve(scrapes, metrics.routes).into_future());
-    tokio::spawn(transport::serve(
+    let probe_server = tokio::spawn(transport::serve(
         probes,
         health.routes.clone(),
         NonZeroUsize::MIN,
@@ -87,6 +87,7 @@ async fn serve(flags: ServeFlags, config: Config) -> anyhow::Result<()> {
 
     tokio::select! {
         result = &mut server => return result?,
+        result = probe_server => return result?.context("the health port has stopped"),
         Err(error) = follower => return Err(error).context("discovery has stopped"),
         () = stop.next() => {}
     }
