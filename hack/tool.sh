@@ -7,7 +7,7 @@ program=$1
 command -v "$program" && exit
 
 case $program in
-  etcd | prometheus | promtool) package=$program ;;
+  etcd | prometheus | promtool | valkey-server) package=$program ;;
   kube-apiserver | kube-controller-manager) package=kubernetes-server=1.34 ;;
   kubectl) package=kubernetes-client ;;
   helm) package=kubernetes-helm ;;

@@ -4,6 +4,7 @@ mod duties;
 mod origin;
 mod ports;
 mod reload;
+mod sharing;
 mod shutdown;
 
 use std::num::NonZeroUsize;
@@ -95,6 +96,7 @@ async fn serve(
     ));
     let dispatcher = router.clone();
     std::thread::Builder::new().name("dispatch".into()).spawn(move || dispatcher.dispatch())?;
+    sharing::start(&config, &flags.pool, &router, &readiness, &registry).await?;
     let (file, deletion_cost) =
         (flags.config.config_file.clone().zip(Some(source)), config.deletion_cost);
     let reloading = Reloader { file, config, types, rules: latest_rules, hangups }

@@ -94,6 +94,10 @@ pub(crate) struct ServeFlags {
     #[arg(long)]
     pub(crate) emit_endpoint_scores: Option<bool>,
 
+    /// In lean mode, read one response in this many for token and first-token metrics; 0 for none
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    sample_one_in: u32,
+
     /// How long to go on taking requests after a stop signal has turned readiness off
     /// [default: 30s in Kubernetes, else 0s]
     #[arg(long, value_name = "TIME")]
@@ -126,6 +130,7 @@ impl ServeFlags {
             },
             max_body_bytes: self.max_body_size,
             honours_subset: self.disable_endpoint_subset_filter != Some(true),
+            sample_one_in: self.sample_one_in,
             emits_scores: self.emit_endpoint_scores == Some(true),
         })
     }

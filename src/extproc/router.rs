@@ -30,6 +30,8 @@ pub struct Settings {
     pub memory_budget: usize,
     pub honours_subset: bool,
     pub emits_scores: bool,
+    /// Of the responses whose bodies Envoy would not send, ask for one in this many; 0 for none.
+    pub sample_one_in: u32,
 }
 
 pub struct Router {

@@ -18,10 +18,15 @@ struct Ranking {
 }
 
 impl Ranking {
-    /// The indexes of the totals with the highest `key`, best first, with ties in random order.
-    fn top(&self, totals: &[f64], key: impl Fn(f64) -> f64) -> Vec<usize> {
+    /// The indexes of the totals with the highest `key`, best first, with ties in the order of `lot`.
+    fn top(
+        &self,
+        totals: &[f64],
+        key: impl Fn(f64) -> f64,
+        lot: impl Fn(usize) -> u64,
+    ) -> Vec<usize> {
         let entries =
-            totals.iter().enumerate().map(|(index, &total)| (key(total), fastrand::u64(..), index));
+            totals.iter().enumerate().map(|(index, &total)| (key(total), lot(index), index));
         let best_first =
             |a: &(f64, u64, usize), b: &(f64, u64, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
         let index = |(_, _, index)| index;
@@ -42,8 +47,9 @@ mod tests {
 
     #[test]
     fn fallbacks_follow_the_choice_in_order() {
-        let top =
-            |count| Ranking { max_num_of_endpoints: count }.top(&[0.2, 0.9, 0.5], |total| total);
+        let top = |count| {
+            Ranking { max_num_of_endpoints: count }.top(&[0.2, 0.9, 0.5], |total| total, |_| 0)
+        };
         assert_eq!(top(2), [1, 2]);
         assert_eq!(top(9), [1, 2, 0]);
         for below_two in [-3, 0, 1] {

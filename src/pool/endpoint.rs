@@ -10,6 +10,7 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 
 use parking_lot::{Mutex, MutexGuard};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::unseen::Unseen;
 use super::{Backlog, Cause, Health, ModelList, Reading, Snapshot, Visit};
@@ -57,6 +58,7 @@ pub struct Endpoint {
     spec: EndpointSpec,
     /// The address as Envoy wants it, formatted once.
     destination: String,
+    key: u64,
     /// False for a pod that served a request although discovery never named it.
     listed: bool,
     state: Arc<State>,
@@ -104,7 +106,11 @@ impl State {
 
 impl Endpoint {
     fn with_state(spec: EndpointSpec, listed: bool, state: Arc<State>) -> Arc<Self> {
-        Arc::new(Self { destination: spec.address.to_string(), spec, listed, state })
+        let destination = spec.address.to_string();
+        let key = xxh3_64(
+            format!("{destination} {} {} {}", spec.namespace, spec.name, spec.uid).as_bytes(),
+        );
+        Arc::new(Self { destination, key, spec, listed, state })
     }
 
     pub(super) fn new(spec: EndpointSpec) -> Arc<Self> {
@@ -133,6 +139,11 @@ impl Endpoint {
 
     pub fn id(&self) -> EndpointId {
         self.state.id
+    }
+
+    /// Like the id, but the same in every replica.
+    pub fn key(&self) -> u64 {
+        self.key
     }
 
     pub(super) fn state(&self) -> &State {

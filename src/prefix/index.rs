@@ -66,6 +66,14 @@ pub struct Blocks {
     chains: Vec<Vec<u64>>,
 }
 
+impl Blocks {
+    /// The hash of the first block that no pod has.
+    pub fn first_beyond(&self, matches: &Matches) -> Option<u64> {
+        let most = matches.by_cache.values().copied().max().unwrap_or(0);
+        self.chains.iter().flatten().nth(most as usize).copied()
+    }
+}
+
 /// How much of a request each pod has.
 #[derive(Clone, Debug, Default)]
 pub struct Matches {

@@ -83,7 +83,7 @@ pub(crate) fn shares(picker: &dyn Picker, totals: &[f64]) -> Vec<u32> {
     fastrand::seed(1);
     let mut wins = vec![0; totals.len()];
     for _ in 0..200_000 {
-        wins[picker.pick(totals)[0]] += 1;
+        wins[picker.pick(totals, &|_| fastrand::u64(..))[0]] += 1;
     }
     wins.into_iter().map(|wins| (wins + 1000) / 2000).collect()
 }

@@ -79,7 +79,8 @@ pub type ScoreModels = fn(&mut [f64]);
 /// Chooses among the scored candidates.
 pub trait Picker: Send + Sync {
     /// Returns indexes into `totals`, which is never empty: the choice, then its fallbacks.
-    fn pick(&self, totals: &[f64]) -> Vec<usize>;
+    /// `lot` orders equals, lowest first, in a way that replicas tend to share.
+    fn pick(&self, totals: &[f64], lot: &dyn Fn(usize) -> u64) -> Vec<usize>;
 }
 
 /// Says whether a request is worth a separate prefill or encode stage.

@@ -87,7 +87,9 @@ impl Profile {
                 .zip(totals.clone())
                 .collect();
         }
-        let picks = trace.time("Picker", &self.picker, |picker| picker.pick(&totals));
+        let lots = context.request.prompt.lots(context.request.model);
+        let lot = |index: usize| candidates.get(index).map_or(0, |it| lots(it));
+        let picks = trace.time("Picker", &self.picker, |picker| picker.pick(&totals, &lot));
         let ranked: Vec<_> =
             picks.into_iter().filter_map(|index| candidates.get(index).copied()).collect();
         if ranked.is_empty() { Err(NoCandidate::Filters) } else { Ok(ranked) }

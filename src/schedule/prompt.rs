@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Identity;
-use crate::pool::{Members, prefill_work};
-use crate::prefix::{Blocks, Index, Matches};
+use super::{Identity, Request, Scheduler};
+use crate::pool::{Endpoint, Lease, Members, prefill_work};
+use crate::prefix::{Blocks, Index, Matches, Placement, Tokens};
 use crate::values::Key;
 
 /// The name of the prefix producer that is made when a plugin names none.
@@ -51,6 +51,26 @@ pub struct Lookup {
     pub(super) blocks: Blocks,
 }
 
+impl Scheduler {
+    /// Hashes the prompt and looks it up. This is the costly part, and takes no lock of the pool's.
+    pub fn prepare(&self, request: &Request<'_>, tokens: &Tokens, salt: &[u8]) -> Prompt {
+        let mut prompt =
+            Prompt { tokens: tokens.count(), has_media: tokens.has_media, ..Prompt::default() };
+        let members = self.pool.members();
+        for producer in self.plan.prefix_producers.iter().filter(|_| tokens.count() > 0) {
+            let models = self.plan.aliases.outcomes(self.plan.aliases.wanted(request));
+            prompt.lookups.extend(models.into_iter().map(|model| Lookup {
+                blocks: producer.index.hash(tokens, model, salt, &members),
+                producer: producer.clone(),
+                matches: Matches::default(),
+                model: model.to_owned(),
+            }));
+        }
+        prompt.look_up(&members);
+        prompt
+    }
+}
+
 impl Prompt {
     pub(super) const NONE: &Self =
         &Self { tokens: 0, has_media: false, output_limit: None, lookups: Vec::new() };
@@ -65,6 +85,20 @@ impl Prompt {
             self.lookups.iter().map(|it| it.matches.most_tokens()).max().unwrap_or(0),
             self.tokens,
         )
+    }
+
+    /// Notes that it has gone where `lease` is.
+    pub(super) fn place(&self, lease: &mut Lease) -> Vec<Placement> {
+        let place = |it: &Lookup| it.producer.index.place(&it.blocks, lease.endpoint());
+        self.lookups(lease.model()).map(place).collect()
+    }
+
+    /// Orders the pods by a hash of the first block that none of them has, so that replicas which
+    /// share nothing still send a new prefix to the same pod. Without such a block, it is by chance.
+    pub(super) fn lots(&self, model: &str) -> impl Fn(&Endpoint) -> u64 {
+        let cold = self.lookups(model).find_map(|it| it.blocks.first_beyond(&it.matches));
+        let seed = cold.unwrap_or_else(|| fastrand::u64(..));
+        move |endpoint| xxhash_rust::xxh3::xxh3_64_with_seed(&endpoint.key().to_le_bytes(), seed)
     }
 
     /// Brings the matches up to date.

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use super::trial::Trial;
 use super::{
-    Context, DEFAULT_PREFIX, Group, Leg, Lookup, Pick, Plan, Profile, Prompt, Request, Role, Stamp,
-    Trace,
+    Context, DEFAULT_PREFIX, Group, Leg, Pick, Plan, Profile, Request, Role, Stamp, Trace,
 };
 use crate::pool::{Booking, Charge, Endpoint, EndpointId, Members, Pool};
-use crate::prefix::{Matches, Tokens};
 
 /// Which step left no candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,24 +48,6 @@ struct Choice {
 }
 
 impl Scheduler {
-    /// Hashes the prompt and looks it up. This is the costly part, and takes no lock of the pool's.
-    pub fn prepare(&self, request: &Request<'_>, tokens: &Tokens, salt: &[u8]) -> Prompt {
-        let mut prompt =
-            Prompt { tokens: tokens.count(), has_media: tokens.has_media, ..Prompt::default() };
-        let members = self.pool.members();
-        for producer in self.plan.prefix_producers.iter().filter(|_| tokens.count() > 0) {
-            let models = self.plan.aliases.outcomes(self.plan.aliases.wanted(request));
-            prompt.lookups.extend(models.into_iter().map(|model| Lookup {
-                blocks: producer.index.hash(tokens, model, salt, &members),
-                producer: producer.clone(),
-                matches: Matches::default(),
-                model: model.to_owned(),
-            }));
-        }
-        prompt.look_up(&members);
-        prompt
-    }
-
     /// Filters, scores, picks and counts under one lock, so each pick sees the one before.
     pub fn pick(&self, request: Request<'_>, trace: &mut Trace) -> Result<Pick, NoCandidate> {
         let mut booking = self.pool.lock();
@@ -134,8 +114,7 @@ impl Scheduler {
         drop(booking);
         let prefill = pick.stages.iter_mut().filter(|(role, _)| *role == Role::Prefill);
         for leg in prefill.map(|(_, leg)| leg).chain([&mut pick.primary]) {
-            let place = |it: &Lookup| it.producer.index.place(&it.blocks, leg.lease.endpoint());
-            leg.placements = request.prompt.lookups(request.model).map(place).collect();
+            leg.placements = request.prompt.place(&mut leg.lease);
         }
         Ok(pick)
     }

@@ -2,7 +2,10 @@
 
 mod cluster;
 mod kubernetes;
+mod monitoring;
+mod page;
 mod prometheus;
+mod replicas;
 mod scale_in;
 
 use std::process::Command;

@@ -22,6 +22,7 @@ macro_rules! in_both_modes {
 }
 
 mod bodies;
+mod cache_events;
 mod command_line;
 mod counts;
 mod default_policy;
@@ -29,6 +30,7 @@ mod discovery;
 mod drop_in;
 mod e2e;
 mod engines;
+mod explain;
 mod grpc;
 mod lifecycle;
 mod memory;
@@ -40,9 +42,11 @@ mod protocol;
 mod reload;
 mod rollout;
 mod routing;
+mod sampling;
 mod shapes;
 mod sick_pods;
 mod simulator;
+mod spans;
 mod spoofing;
 mod support;
 mod tls;

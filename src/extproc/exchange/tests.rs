@@ -28,6 +28,7 @@ fn open(pool: &Arc<Pool>, request: BodyMode, response: BodyMode) -> Exchange {
         memory_budget: 8 * LIMIT,
         honours_subset: true,
         emits_scores: false,
+        sample_one_in: 0,
     };
     let metrics = RequestMetrics::register(pool.clone(), &prometheus::Registry::new()).unwrap();
     let config = load("").unwrap();

@@ -4,14 +4,15 @@ use serde::{Deserialize, Serialize};
 use super::Ranking;
 use crate::schedule::Picker;
 
-/// Picks the highest total, with ties broken at random.
+/// Picks the highest total, with ties broken by a hash of what no pod has cached of the prompt,
+/// or else at random.
 #[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct MaxScore(Ranking);
 
 impl Picker for MaxScore {
-    fn pick(&self, totals: &[f64]) -> Vec<usize> {
-        self.0.top(totals, |total| total)
+    fn pick(&self, totals: &[f64], lot: &dyn Fn(usize) -> u64) -> Vec<usize> {
+        self.0.top(totals, |total| total, lot)
     }
 }
 

@@ -10,8 +10,8 @@ use crate::schedule::Picker;
 pub struct Random(Ranking);
 
 impl Picker for Random {
-    fn pick(&self, totals: &[f64]) -> Vec<usize> {
-        self.0.top(totals, |_| 0.0)
+    fn pick(&self, totals: &[f64], _: &dyn Fn(usize) -> u64) -> Vec<usize> {
+        self.0.top(totals, |_| 0.0, |_| fastrand::u64(..))
     }
 }
 

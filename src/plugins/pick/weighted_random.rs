@@ -10,11 +10,11 @@ use crate::schedule::Picker;
 pub struct WeightedRandom(Ranking);
 
 impl Picker for WeightedRandom {
-    fn pick(&self, totals: &[f64]) -> Vec<usize> {
+    fn pick(&self, totals: &[f64], _: &dyn Fn(usize) -> u64) -> Vec<usize> {
         // Ranking by ln(u) / weight draws without replacement (Efraimidis and Spirakis).
         let key =
             |total| if total > 0.0 { fastrand::f64().ln() / total } else { f64::NEG_INFINITY };
-        self.0.top(totals, key)
+        self.0.top(totals, key, |_| fastrand::u64(..))
     }
 }
 
