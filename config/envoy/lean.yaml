@@ -1,8 +1,8 @@
 # Envoy in front of podpick, in lean mode. This is the set-up to use.
 #
-# The picker sees each request whole and no response chunk, yet its stream stays open until the
-# response ends, so each request is counted to its end. If the picker is lost, running responses
-# finish and new requests go round robin.
+# The picker sees each request whole, and the chunks of only a sample of responses. Its stream stays
+# open until the response ends, so each request is counted to its end. If the picker is lost, running
+# responses finish and new requests go round robin.
 #
 # To adapt it, change the listener's address, the picker's address and the list of pods.
 static_resources:
@@ -78,6 +78,14 @@ static_resources:
                 response_header_mode: SEND  # tells the picker who served
                 response_body_mode: NONE
                 response_trailer_mode: SEND  # keeps the stream open until the response ends
+              # Lets podpick read a sample of responses for its token metrics, and ask for nothing else.
+              allow_mode_override: true
+              allowed_override_modes:
+              - request_body_mode: BUFFERED
+                request_trailer_mode: SEND
+                response_header_mode: SEND
+                response_body_mode: STREAMED
+                response_trailer_mode: SEND
               metadata_options:
                 receiving_namespaces: {untyped: [envoy.lb]}
                 forwarding_namespaces: {untyped: [envoy.lb, envoy.lb.subset_hint]}

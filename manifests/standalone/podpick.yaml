@@ -88,6 +88,13 @@ data:
                     response_header_mode: SEND
                     response_body_mode: NONE
                     response_trailer_mode: SEND
+                  allow_mode_override: true
+                  allowed_override_modes:
+                  - request_body_mode: BUFFERED
+                    request_trailer_mode: SEND
+                    response_header_mode: SEND
+                    response_body_mode: STREAMED
+                    response_trailer_mode: SEND
                   metadata_options:
                     receiving_namespaces: {untyped: [envoy.lb]}
               - name: envoy.filters.http.router
@@ -231,7 +238,7 @@ spec:
         app.kubernetes.io/name: podpick
         app.kubernetes.io/instance: "podpick"
       annotations:
-        podpick.dev/config-hash: "b5b3fa4071abd6b1"
+        podpick.dev/config-hash: "c9d4262b80453d4d"
     spec:
       serviceAccountName: podpick
       terminationGracePeriodSeconds: 615

@@ -2,12 +2,15 @@
 //!
 //! The exchange owns the request's lease, so the count ends when the stream does, however it ends.
 
+mod sampling;
+
 use std::mem::replace;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use envoy_types::pb::envoy::config::core::v3::Metadata;
+use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::ProcessingMode;
 use envoy_types::pb::envoy::service::ext_proc::v3::processing_request::Request as Message;
 use envoy_types::pb::envoy::service::ext_proc::v3::{
     HttpBody, HttpHeaders, ProcessingRequest, ProcessingResponse,
@@ -16,6 +19,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tonic::{Code, Status};
 
+use self::sampling::Sampling;
 use super::flight::Flight;
 use super::incoming::Incoming;
 use super::outbox::Outbox;
@@ -37,6 +41,7 @@ pub(super) struct Exchange {
     modes: Modes,
     stage: Stage,
     flight: Option<Flight>,
+    sampling: Sampling,
     response_ended: bool,
     outbox: Outbox,
     /// For a body that is in the outbox.
@@ -85,6 +90,7 @@ impl Exchange {
             router,
             stage: Stage::Undecided { request, reserved: None },
             flight: None,
+            sampling: Sampling::default(),
             response_ended: false,
             outbox: Outbox::default(),
             claim: None,
@@ -108,6 +114,7 @@ impl Exchange {
         }
         if let Some(config) = message.protocol_config {
             self.modes = config.try_into()?;
+            self.sampling.config = Some(config);
         }
         let metadata = message.metadata_context.unwrap_or_default();
         if let Stage::Undecided { request, reserved: None } = &mut self.stage
@@ -346,6 +353,7 @@ impl Exchange {
             }
             _ => {}
         }
+        let has_body = !message.end_of_stream;
         let headers = inbound::headers(message);
         let status = headers.parse(":status").unwrap_or(0);
         let mut changes = Changes::default();
@@ -360,14 +368,29 @@ impl Exchange {
         if self.router.routing().handling.reports_served {
             changes.set("x-conformance-test-served-endpoint", inbound::served_report(metadata));
         }
-        self.outbox.push(reply::change(Part::ResponseHeaders, changes, None));
+        let mode_override = has_body.then(|| self.await_response_body()).flatten();
+        let reply = reply::change(Part::ResponseHeaders, changes, None);
+        self.outbox.push(ProcessingResponse { mode_override, ..reply });
+    }
+
+    /// Returns the override that asks for the body, if this response is to be a sample.
+    fn await_response_body(&mut self) -> Option<ProcessingMode> {
+        let tally = &mut self.flight.as_mut().filter(|it| it.tally.has_succeeded())?.tally;
+        let mode_override = self.sampling.draw(self.router.settings.sample_one_in);
+        tally.await_body(self.sampling.is_asked() || self.modes.response != BodyMode::None);
+        mode_override
     }
 
     fn response_body(&mut self, chunk: HttpBody, now: Instant) {
         let is_repeat = replace(&mut self.response_ended, chunk.end_of_stream);
         self.response_ended |= is_repeat;
         if let Some(flight) = self.flight.as_mut().filter(|_| !is_repeat) {
-            flight.chunk(&chunk.body, self.modes.response, now);
+            match self.sampling.is_asked() {
+                // A sample is only measured. Its first token reaches the pod's backlog through the
+                // engine's counter, as every other does, and must not end a second prompt there.
+                true => flight.tally.response_chunk(&chunk.body, now),
+                false => flight.chunk(&chunk.body, self.modes.response, now),
+            }
         }
         if self.modes.response != BodyMode::FullDuplex {
             self.outbox.push(reply::proceed(Part::ResponseBody));

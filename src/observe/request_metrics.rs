@@ -45,8 +45,30 @@ impl<S> Names<S> {
     }
 }
 
+/// How many successful responses the figures from bodies stand on, and how many they leave out.
+pub(super) struct BodyCounts {
+    pub(super) read: IntCounter,
+    pub(super) missed: IntCounter,
+    pub(super) skipped: IntCounter,
+}
+
+impl BodyCounts {
+    fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let bodies = counter_vec!(
+            "podpick_response_bodies_total",
+            "Bodies of successful responses: read, missed (due, but none came), or skipped (not in lean mode's sample).",
+            &["outcome"],
+            registry
+        )?;
+        let [read, missed, skipped] =
+            ["read", "missed", "skipped"].map(|it| bodies.with_label_values(&[it]));
+        Ok(Self { read, missed, skipped })
+    }
+}
+
 pub(crate) struct RequestMetrics {
     pub(super) labels: Arc<LabelSets>,
+    pub(super) bodies: BodyCounts,
     rewrites: IntCounterVec,
     pub(crate) picks: PickMetrics,
     pub(crate) streams: StreamMetrics,
@@ -58,6 +80,7 @@ impl RequestMetrics {
     pub(crate) fn register(pool: Arc<Pool>, registry: &Registry) -> prometheus::Result<Self> {
         Ok(Self {
             labels: Arc::new(LabelSets::new(pool, Families::register(registry)?)),
+            bodies: BodyCounts::register(registry)?,
             rewrites: counter_vec!(
                 "llm_d_epp_model_rewrite_decisions_total",
                 "Requests that a weighted alias sent to each of its targets.",

@@ -13,6 +13,10 @@ use super::buckets::*;
 
 const LABELS: [&str; 4] = ["model_name", "target_model_name", "fairness_id", "priority"];
 
+/// Ends the help of each figure that is read from response bodies.
+const SAMPLED: &str =
+    "Sampled in lean mode, where sum and count are not totals: see podpick_response_bodies_total.";
+
 /// llm-d's values for the `error_code` label.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum ErrorCode {
@@ -64,14 +68,19 @@ pub(super) struct Families {
 impl Families {
     pub(super) fn register(registry: &Registry) -> prometheus::Result<Self> {
         let with = |label| [&LABELS[..], &[label]].concat();
-        let histogram = |name: &str, help, buckets: &[&[f64]]| {
+        let histogram = |name: &str, help: &str, buckets: &[&[f64]]| {
             histogram_vec!(format!("llm_d_epp_{name}"), help, &LABELS, buckets.concat(), registry)
                 .map(|family| (family, None))
+        };
+        let sampled = |name, help: &str, buckets: &[&[f64]]| {
+            histogram(name, &format!("{help} {SAMPLED}"), buckets)
         };
         let input_tokens = [OUTPUT_TOKENS, TO_64K, TO_1M];
         let first_token = histogram_vec!(
             "llm_d_epp_request_ttft_seconds",
-            "Time from a request's headers to the first bytes of its response's body.",
+            format!(
+                "Time from a request's headers to the first bytes of its response's body. {SAMPLED}"
+            ),
             &with("streaming"),
             FIRST_TOKEN.to_vec(),
             registry
@@ -106,29 +115,29 @@ impl Families {
                     "The size of request bodies.",
                     &[&powers_of_two(6..=30)],
                 )?,
-                histogram(
+                sampled(
                     "response_size_bytes",
                     "The size of response bodies.",
                     &[OUTPUT_TOKENS, TO_64K],
                 )?,
-                histogram("request_input_tokens", "Prompt tokens, cached or not.", &input_tokens)?,
-                histogram("request_output_tokens", "Generated tokens.", &[OUTPUT_TOKENS])?,
-                histogram(
+                sampled("request_input_tokens", "Prompt tokens, cached or not.", &input_tokens)?,
+                sampled("request_output_tokens", "Generated tokens.", &[OUTPUT_TOKENS])?,
+                sampled(
                     "request_cached_tokens",
                     "Prompt tokens that the engine had cached.",
                     &input_tokens,
                 )?,
-                histogram(
+                sampled(
                     "request_ntpot_seconds",
                     "A request's duration divided by its output tokens.",
                     &[NORMALIZED_PER_TOKEN],
                 )?,
-                histogram(
+                sampled(
                     "request_streaming_tpot_seconds",
                     "Time per output token after the first.",
                     &[PER_TOKEN],
                 )?,
-                histogram(
+                sampled(
                     "request_streaming_itl_seconds",
                     "Time between the chunks of a stream.",
                     &[BETWEEN_CHUNKS],

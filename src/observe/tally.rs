@@ -32,7 +32,9 @@ pub(crate) struct Sent {
 struct Response {
     is_success: bool,
     is_stream: bool,
-    /// `None` until Envoy sends some of the body, which in lean mode is never.
+    /// Whether Envoy should send the body. `None` if there is none to send.
+    is_body_due: Option<bool>,
+    /// `None` until Envoy sends some of the body, which in lean mode it does only for a sample.
     bytes: Option<usize>,
     usage: Option<UsageReader>,
     /// When its first and its latest bytes came.
@@ -94,6 +96,7 @@ impl Tally {
         self.response = Some(Response {
             is_success,
             is_stream,
+            is_body_due: None,
             bytes: None,
             usage: (self.request.reads_usage && is_success && headers.encoding().is_none())
                 .then(|| UsageReader::new(is_stream)),
@@ -105,6 +108,17 @@ impl Tally {
     /// Whether [`Tally::response_headers`] has been called, which an Envoy that skips them prevents.
     pub(crate) fn has_response(&self) -> bool {
         self.response.is_some()
+    }
+
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.response.as_ref().is_some_and(|it| it.is_success)
+    }
+
+    /// Tells that the response has a body, and whether Envoy is set, or has been asked, to send it.
+    pub(crate) fn await_body(&mut self, is_due: bool) {
+        if let Some(response) = &mut self.response {
+            response.is_body_due = Some(is_due);
+        }
     }
 
     pub(crate) fn response_chunk(&mut self, chunk: &[u8], now: Instant) {
@@ -129,6 +143,13 @@ impl Drop for Tally {
         let (Some(response), series) = (&self.response, &self.series) else { return };
         let duration = self.request.arrived.elapsed().as_secs_f64();
         series.observe(Figure::Duration, duration);
+        let bodies = &self.metrics.bodies;
+        match (response.bytes, response.is_body_due) {
+            (Some(_), _) if response.is_success => bodies.read.inc(),
+            (None, Some(true)) => bodies.missed.inc(),
+            (None, Some(false)) => bodies.skipped.inc(),
+            _ => {}
+        }
         if let Some(bytes) = response.bytes {
             series.observe(Figure::ResponseBytes, bytes as f64);
         }

@@ -74,7 +74,16 @@ async fn bodiless_requests_are_answered_beside_live_streams(mode: Mode) {
 }
 
 async fn trailers_pass_both_ways_and_the_count_drops_once(mode: Mode) {
-    let stack = Setup { pods: 2, ..Setup::new(mode) }
+    pass_trailers(mode, &["--sample-one-in=0"]).await;
+}
+
+#[tokio::test]
+async fn trailers_pass_both_ways_in_a_sample() {
+    pass_trailers(Mode::Lean, &["--sample-one-in=1"]).await;
+}
+
+async fn pass_trailers(mode: Mode, flags: &'static [&'static str]) {
+    let stack = Setup { pods: 2, flags, ..Setup::new(mode) }
         .start_with(|envoy, _| {
             let name = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
             let http2 = json!({"@type": format!("type.googleapis.com/{name}"), "explicit_http_config": {"http2_protocol_options": {}}});

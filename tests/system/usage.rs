@@ -10,12 +10,6 @@ use podpick::sim::pod::SPLIT_HEADER;
 use crate::support::requests::{CHAT, Call};
 use crate::support::{Setup, Stack};
 
-async fn sum_and_count(stack: &Stack, figure: &str) -> (f64, f64) {
-    let read =
-        async |part| stack.picker.metric(&format!("llm_d_epp_request_{figure}_{part}"), &[]).await;
-    (read("sum").await, read("count").await)
-}
-
 #[tokio::test]
 async fn usage_is_exact_and_bytes_are_unchanged_under_every_split() {
     let stack = Stack::start(Mode::FullDuplex).await;
@@ -35,7 +29,7 @@ async fn usage_is_exact_and_bytes_are_unchanged_under_every_split() {
     stream::iter(calls).for_each_concurrent(16, check).await;
     stack.picker.assert_idle().await;
     for (figure, each) in [("input_tokens", 11.0), ("output_tokens", 7.0), ("cached_tokens", 4.0)] {
-        assert_eq!(sum_and_count(&stack, figure).await, (each * count, count), "{figure}");
+        assert_eq!(stack.picker.sum_and_count(figure).await, (each * count, count), "{figure}");
     }
 }
 
@@ -78,11 +72,11 @@ async fn times_are_recorded_where_the_response_shows_them() {
         let page = stack.picker.metrics_page().await;
         assert_eq!(page.contains("request_output_tokens"), has_tokens, "{mode}");
         assert_eq!(page.contains("request_ttft_seconds"), has_times, "{mode}");
-        let (duration, count) = sum_and_count(&stack, "duration_seconds").await;
+        let (duration, count) = stack.picker.sum_and_count("duration_seconds").await;
         assert!(duration >= 0.7 && count == 2.0, "{mode}: {duration}");
         if has_times {
-            let (first_token, count) = sum_and_count(&stack, "ttft_seconds").await;
-            let (per_token, _) = sum_and_count(&stack, "streaming_tpot_seconds").await;
+            let (first_token, count) = stack.picker.sum_and_count("ttft_seconds").await;
+            let (per_token, _) = stack.picker.sum_and_count("streaming_tpot_seconds").await;
             assert!(first_token >= 0.3 && count == 1.0 && page.contains(r#"streaming="true""#));
             assert!(per_token > 0.0 && (0.7..=duration).contains(&(first_token + 4.0 * per_token)));
         }

@@ -57,6 +57,13 @@ static_resources:
                 response_header_mode: SEND
                 response_body_mode: NONE
                 response_trailer_mode: SEND
+              allow_mode_override: true
+              allowed_override_modes:
+              - request_body_mode: BUFFERED
+                request_trailer_mode: SEND
+                response_header_mode: SEND
+                response_body_mode: STREAMED
+                response_trailer_mode: SEND
               metadata_options:
                 receiving_namespaces: {untyped: [envoy.lb]}
           - name: envoy.filters.http.router

@@ -3,13 +3,14 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use podpick::sim::EngineOptions;
 use podpick::sim::envoy::{Envoy, EnvoyConfig, Mode};
 use podpick::sim::picker::Addresses;
 use podpick::sim::pod::Pod;
-use podpick::sim::process::{Process, free_address};
+use podpick::sim::process::{Process, Signal, free_address};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
@@ -29,6 +30,22 @@ impl Picker {
 
     pub async fn start_at(at: Addresses, flags: &[&str]) -> Self {
         Self { process: at.start(Path::new(PODPICK), flags).await.unwrap(), at }
+    }
+
+    /// Starts `command`, which runs podpick in a way of its own.
+    pub async fn run(command: &mut Command, at: Addresses) -> Self {
+        Self { process: Process::start(command.args(at.flags()), at.admin).await.unwrap(), at }
+    }
+
+    /// Sends SIGKILL, and waits until it has gone.
+    pub async fn kill(&mut self) {
+        self.process.signal(Signal::SIGKILL).unwrap();
+        self.exit_code().await;
+    }
+
+    pub async fn exit_code(&mut self) -> Option<i32> {
+        eventually(true, async || self.process.exit_status().unwrap().is_some()).await;
+        self.process.exit_status().unwrap().unwrap().code()
     }
 
     pub async fn report(&self) -> Value {
@@ -64,6 +81,13 @@ impl Picker {
             .filter(matches)
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
         values.reduce(|a, b| a + b).unwrap_or_else(|| panic!("no {name} {labels:?} in\n{page}"))
+    }
+
+    /// Of the histogram `llm_d_epp_request_<figure>`.
+    pub async fn sum_and_count(&self, figure: &str) -> (f64, f64) {
+        let read =
+            async |part| self.metric(&format!("llm_d_epp_request_{figure}_{part}"), &[]).await;
+        (read("sum").await, read("count").await)
     }
 
     pub async fn open_streams(&self) -> f64 {
