@@ -1,10 +1,16 @@
 //! Where the log goes, and in what form.
 
+mod panics;
+mod repeats;
+
 use std::io::IsTerminal;
 
 use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::prelude::*;
+
+use self::repeats::Repeats;
 
 #[derive(Args)]
 #[command(next_help_heading = "Logging")]
@@ -50,9 +56,12 @@ impl LogFlags {
             .with_target(false)
             // Otherwise a failed write is reported with `eprintln!`, which panics on a full disk.
             .log_internal_errors(false);
+        let repeats = Repeats::default();
         match self.form {
-            Form::Console => log.init(),
-            Form::Json => log.json().flatten_event(true).init(),
+            Form::Console => log.finish().with(repeats.clone()).init(),
+            Form::Json => log.json().flatten_event(true).finish().with(repeats.clone()).init(),
         }
+        std::thread::spawn(move || repeats.keep_reporting());
+        std::panic::set_hook(Box::new(panics::log));
     }
 }

@@ -1,10 +1,12 @@
 //! Health, draining and crashes.
 
+mod logs;
+
 use std::net::SocketAddr;
 
 use podpick::sim::envoy::Mode;
-use podpick::sim::picker::{Addresses, endpoint_flags};
-use podpick::sim::process::{Process, Signal};
+use podpick::sim::picker::endpoint_flags;
+use podpick::sim::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic::transport::Endpoint;
@@ -13,7 +15,7 @@ use tonic_health::pb::health_check_response::ServingStatus::{self, NotServing, S
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::support::requests::Call;
-use crate::support::{NO_POD, PATIENCE, PODPICK, Picker, Setup, Stack, eventually};
+use crate::support::{NO_POD, PATIENCE, Picker, Setup, Stack, eventually};
 
 in_both_modes!(sigterm_turns_readiness_off_and_lets_streams_finish);
 
@@ -24,11 +26,6 @@ async fn health(address: SocketAddr, service: &str) -> ServingStatus {
     let channel = Endpoint::try_from(format!("http://{address}")).unwrap().connect().await.unwrap();
     let request = HealthCheckRequest { service: service.into() };
     HealthClient::new(channel).check(request).await.unwrap().into_inner().status()
-}
-
-async fn exit_code(picker: &mut Picker) -> Option<i32> {
-    eventually(true, async || picker.process.exit_status().unwrap().is_some()).await;
-    picker.process.exit_status().unwrap().unwrap().code()
 }
 
 async fn sigterm_turns_readiness_off_and_lets_streams_finish(mode: Mode) {
@@ -55,7 +52,7 @@ async fn sigterm_turns_readiness_off_and_lets_streams_finish(mode: Mode) {
 
     stack.finish(waiting).await;
     stack.finish(streaming).await;
-    assert_eq!(exit_code(&mut stack.picker).await, Some(0));
+    assert_eq!(stack.picker.exit_code().await, Some(0));
 }
 
 #[tokio::test]
@@ -78,18 +75,7 @@ async fn sigterm_sends_goaway_and_a_silent_connection_does_not_hold_the_exit() {
     tokio::time::timeout(PATIENCE, async { while next_frame_type().await != GOAWAY {} })
         .await
         .unwrap();
-    assert_eq!(exit_code(&mut picker).await, Some(0));
-}
-
-#[tokio::test]
-async fn a_log_that_cannot_be_written_stops_nothing() {
-    let at = Addresses::free().unwrap();
-    let mut command = std::process::Command::new("sh");
-    command.args(["-c", r#"exec "$0" "$@" 2>/dev/full"#, PODPICK, &NO_POD]).args(at.flags());
-    let mut picker = Picker { process: Process::start(&mut command, at.admin).await.unwrap(), at };
-    assert_eq!(picker.counts().await, [0]);
-    picker.process.signal(Signal::SIGTERM).unwrap();
-    assert_eq!(exit_code(&mut picker).await, Some(0));
+    assert_eq!(picker.exit_code().await, Some(0));
 }
 
 #[tokio::test]
@@ -100,7 +86,7 @@ async fn requests_are_still_taken_for_the_drain_timeout() {
     stack.picker.process.signal(Signal::SIGTERM).unwrap();
     eventually(NotServing, async || health(stack.picker.at.health, "any other name").await).await;
     stack.assert_healthy().await;
-    assert_eq!(exit_code(&mut stack.picker).await, Some(0));
+    assert_eq!(stack.picker.exit_code().await, Some(0));
 }
 
 #[tokio::test]
@@ -110,7 +96,7 @@ async fn a_second_signal_ends_the_drain() {
     stack.picker.process.signal(Signal::SIGTERM).unwrap();
     eventually(NotServing, async || health(stack.picker.at.health, "").await).await;
     stack.picker.process.signal(Signal::SIGTERM).unwrap();
-    assert_eq!(exit_code(&mut stack.picker).await, Some(1));
+    assert_eq!(stack.picker.exit_code().await, Some(1));
     assert!(stack.picker.process.log().contains("stopped with 2 streams open"));
 }
 
@@ -119,8 +105,7 @@ async fn in_lean_mode_killing_the_picker_cuts_no_response() {
     let mut stack = Stack::start(Mode::Lean).await;
     let waiting = stack.hold(20, Call::chat("small").held_at("headers")).await;
     let streaming = stack.hold(20, Call::chat("small").held_at("body")).await;
-    stack.picker.process.signal(Signal::SIGKILL).unwrap();
-    exit_code(&mut stack.picker).await;
+    stack.picker.kill().await;
 
     stack.send(Call::chat("small")).await.assert_whole_stream(3);
     stack.finish(waiting).await;
