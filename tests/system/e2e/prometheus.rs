@@ -1,6 +1,7 @@
 //! A real Prometheus scrapes us, and its linter reads our page.
 
 use std::fs::{self, File};
+use std::net::SocketAddr;
 
 use podpick::extproc::TENANT_HEADERS;
 use podpick::sim::envoy::Mode;
@@ -11,6 +12,41 @@ use tempfile::TempDir;
 use super::program;
 use crate::support::requests::{Call, unrelated};
 use crate::support::{Setup, eventually};
+
+pub(super) struct Prometheus {
+    address: SocketAddr,
+    _process: Process,
+    folder: TempDir,
+}
+
+impl Prometheus {
+    /// The job is named `podpick`.
+    pub(super) async fn scraping(target: SocketAddr) -> Self {
+        let folder = TempDir::new().unwrap();
+        let job = json!({"job_name": "podpick", "scrape_interval": "200ms", "static_configs": [{"targets": [target]}]});
+        fs::write(
+            folder.path().join("prometheus.yml"),
+            json!({"scrape_configs": [job]}).to_string(),
+        )
+        .unwrap();
+        let (address, mut command) = (free_address().unwrap(), program("prometheus"));
+        command.current_dir(&folder).arg(format!("--web.listen-address={address}"));
+        let _process = Process::start(&mut command, address).await.unwrap();
+        eventually(200, async || Call::get("/-/ready").send(address).await.status).await;
+        Self { address, _process, folder }
+    }
+
+    /// The value of each series that `query` gives now.
+    pub(super) async fn values(&self, query: &str) -> Vec<f64> {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let call = Call::new("POST", "/api/v1/query", format!("query={encoded}"))
+            .header("content-type", "application/x-www-form-urlencoded");
+        let answer = call.send(self.address).await.json();
+        let series =
+            answer["data"]["result"].as_array().unwrap_or_else(|| panic!("{query}: {answer}"));
+        series.iter().map(|it| it["value"][1].as_str().unwrap().parse().unwrap()).collect()
+    }
+}
 
 #[tokio::test]
 async fn prometheus_scrapes_us_and_promtool_finds_nothing_in_our_names() {
@@ -23,33 +59,18 @@ async fn prometheus_scrapes_us_and_promtool_finds_nothing_in_our_names() {
     }
     let _running = stack.hold(5, Call::chat("large").held_at("headers")).await;
 
-    let folder = TempDir::new().unwrap();
-    let job = json!({"job_name": "podpick", "scrape_interval": "200ms", "static_configs": [{"targets": [stack.picker.at.metrics]}]});
-    fs::write(folder.path().join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string())
-        .unwrap();
-    let (address, mut command) = (free_address().unwrap(), program("prometheus"));
-    command.current_dir(&folder).arg(format!("--web.listen-address={address}"));
-    let _prometheus = Process::start(&mut command, address).await.unwrap();
+    let prometheus = Prometheus::scraping(stack.picker.at.metrics).await;
     for (query, expected) in [
-        ("sum(podpick_inflight_requests)", "5"),
-        (r#"sum(llm_d_epp_request_output_tokens_sum{fairness_id="a\"\\b"})"#, "9"),
-        (r#"sum(llm_d_epp_scheduler_attempts_total{status="success"})"#, "8"),
-        (r#"count(llm_d_epp_plugin_duration_seconds_count{extension_point="Scorer"})"#, "3"),
-        ("count(llm_d_epp_per_endpoint_queue_size)", "4"),
+        ("sum(podpick_inflight_requests)", 5.0),
+        (r#"sum(llm_d_epp_request_output_tokens_sum{fairness_id="a\"\\b"})"#, 9.0),
+        (r#"sum(llm_d_epp_scheduler_attempts_total{status="success"})"#, 8.0),
+        (r#"count(llm_d_epp_plugin_duration_seconds_count{extension_point="Scorer"})"#, 3.0),
+        ("count(llm_d_epp_per_endpoint_queue_size)", 4.0),
     ] {
-        let call = Call::new("POST", "/api/v1/query", format!("query={query}"))
-            .header("content-type", "application/x-www-form-urlencoded");
-        let value = async || {
-            let answer = call.clone().send(address).await;
-            answer
-                .status
-                .is_success()
-                .then(|| answer.json()["data"]["result"][0]["value"][1].clone())
-        };
-        eventually(Some(json!(expected)), value).await;
+        eventually([expected], async || prometheus.values(query).await).await;
     }
 
-    let page = folder.path().join("page");
+    let page = prometheus.folder.path().join("page");
     fs::write(&page, stack.picker.metrics_page().await).unwrap();
     let output = program("promtool")
         .args(["check", "metrics"])
