@@ -10,13 +10,13 @@ demo run: build
 	@$(SIM) $@ $(ARGS)
 
 bench: build
-	@for tool in etcd kube-apiserver kubectl; do PATH="$$(dirname "$$(hack/tool.sh $$tool)"):$$PATH"; done; \
+	@for tool in etcd kube-apiserver kubectl valkey-server; do PATH="$$(dirname "$$(hack/tool.sh $$tool)"):$$PATH"; done; \
 	$(SIM) $@ $(ARGS)
 
 test:
 	cargo test --locked -- --skip e2e:: $(ARGS)
 
-# The tests that need Prometheus or Kubernetes.
+# The tests that need Prometheus, Kubernetes, Valkey or a browser.
 e2e:
 	cargo test --locked --test system -- e2e::$(ARGS)
 

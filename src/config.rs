@@ -30,10 +30,12 @@ use serde_json::{Value, json};
 
 use crate::admission;
 use crate::advice::findings;
+use crate::cache_events::Subscription;
 use crate::discovery::FileDiscovery;
 use crate::kubernetes::DeletionCost;
 use crate::plugins::produce::TokenProducer;
 use crate::plugins::{EnginePriority, Plugin, PluginType};
+use crate::replicas::Sharing;
 use crate::schedule::{Aliases, Plan};
 use crate::scrape::Sources;
 use crate::yaml::{Diagnostic, Source, unknown};
@@ -61,6 +63,8 @@ pub struct Config {
     pub handling: Handling,
     pub discovery: Option<FileDiscovery>,
     pub sources: Sources,
+    pub subscriptions: Vec<Subscription>,
+    pub sharing: Option<Sharing>,
     pub deletion_cost: Option<DeletionCost>,
     /// The same config, with every default and every plugin that was made on demand.
     pub effective: Value,
@@ -187,6 +191,8 @@ impl Config {
             },
             discovery: data.discovery,
             sources: data.sources,
+            subscriptions: data.subscriptions,
+            sharing: data.sharing,
             deletion_cost: declared.setting("pod-deletion-cost", part!(DeletionCost))?,
             instances: declared.all().to_vec(),
             effective,

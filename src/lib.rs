@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod advice;
 mod app;
+pub mod cache_events;
 pub mod cli;
 pub mod clock;
 pub mod config;
@@ -13,6 +14,7 @@ mod observe;
 pub mod plugins;
 pub mod pool;
 pub mod prefix;
+pub mod replicas;
 pub mod request;
 pub mod schedule;
 pub mod scrape;

@@ -27,6 +27,7 @@ pub use static_objectives::StaticObjectives;
 
 use crate::admission::{Fairness, Ordering};
 use crate::discovery::FileDiscovery;
+use crate::replicas::Syncer;
 use crate::scrape::{ExtractorParameters, HttpSource};
 
 /// Every plugin type that podpick ships. Another binary may add its own and pass the list to
@@ -102,7 +103,8 @@ pub fn builtin() -> Vec<PluginType> {
         Type::decider::<Always>("always-disagg-pd-decider"),
         Type::decider::<disagg::Multimodal>("always-disagg-multimodal-decider"),
 
-        Type::new("approx-prefix-cache-producer", |it: produce::ApproxPrefix| Plugin::PrefixProducer(it.index().into())),
+        Type::new("approx-prefix-cache-producer", |it: produce::ApproxPrefix| Plugin::PrefixProducer(it.index().into(), None)),
+        Type::checked("precise-prefix-cache-producer", produce::PrecisePrefix::build),
         Type::new("inflight-load-producer", Plugin::LoadProducer),
         Type::checked("token-producer", |it: produce::TokenParameters| it.try_into().map(Arc::new).map(Plugin::TokenProducer)),
 
@@ -121,6 +123,9 @@ pub fn builtin() -> Vec<PluginType> {
             .about("Where each pod's list of models is. The path is `/v1/models` by default, and the interval 5 s."),
         Type::fixed("models-data-extractor", Plugin::ModelsExtractor)
             .about("Declaring it is optional: the list is always read."),
+        Type::fixed("endpoint-notification-source", Plugin::EndpointNotifications)
+            .about("A `precise-prefix-cache-producer` among its extractors subscribes to each pod's cache events."),
+        Type::checked("valkey-syncer", |it: Syncer| it.check().map(|()| Plugin::Syncer(it.into()))),
 
         Type::filter::<filter::HeaderBasedTesting>("header-based-testing-filter"),
         Type::fixed("destination-endpoint-served-verifier", Plugin::ServedVerifier)

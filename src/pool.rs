@@ -1,8 +1,10 @@
 //! The endpoints that requests may go to, and the exact count of requests on each.
 
 mod backlog;
+mod elsewhere;
 mod endpoint;
 mod health;
+mod journal;
 mod lease;
 mod ledger;
 mod members;
@@ -15,13 +17,15 @@ mod wakeup;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 pub use backlog::{Backlog, NEGLIGIBLE_TOKENS, SECONDS_PER_TOKEN, prefill_work};
+pub use elsewhere::{Change, ForeignPrefill, Row};
 pub use endpoint::{CacheId, Endpoint, EndpointId, EndpointSpec, Labels};
 pub use health::{Cause, Health, Visit};
+pub use journal::{Hashes, Journal, Note, Placed, Ticket};
 pub use lease::{Charge, Lease};
 use ledger::Ledger;
 pub use ledger::{ModelLoad, Share};
@@ -43,6 +47,8 @@ pub struct Pool {
     /// Held while the next snapshot is built, which picks do not wait for.
     writing: Mutex<()>,
     replaced: watch::Sender<u64>,
+    /// Set if there are other replicas to tell.
+    journal: OnceLock<Arc<Journal>>,
     pub wakeup: Wakeup,
     pub suspects: Mutex<Suspects>,
     health_changes: Mutex<BTreeMap<Cause, u64>>,

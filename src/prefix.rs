@@ -1,10 +1,16 @@
 //! Which pod has which prompts cached: prompts as tokens, tokens as hashed blocks, and their index.
 
+mod exact;
+mod held;
 mod index;
 mod media;
+mod placement;
 mod tokens;
 mod tree;
 
-pub use index::{Blocks, Index, Matches, Placement, Sizing};
+pub use exact::{Exact, Fate, Feed};
+pub use held::{Stored, TIERS};
+pub use index::{Blocks, Index, Matches, Sizing};
 pub use media::MediaEstimate;
-pub use tokens::Tokens;
+pub use placement::Placement;
+pub use tokens::{Tokens, medium_token};

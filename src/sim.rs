@@ -10,6 +10,7 @@ mod demo;
 mod echo;
 mod engine;
 pub mod envoy;
+pub mod fleet;
 pub mod load;
 pub mod picker;
 pub mod pod;

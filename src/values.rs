@@ -27,7 +27,7 @@ impl<T> Deref for At<T> {
 pub type Name = At<String>;
 
 /// Stands for a name on the request path, where comparing text would be waste.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Key(u64);
 
 impl Key {

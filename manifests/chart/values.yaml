@@ -22,8 +22,17 @@ config: {}
 # More flags, as name: value.
 flags: {}
 
-# In gateway mode, several replicas elect a leader and the rest stand by.
+# With a Valkey, all replicas are active. Without one, in gateway mode they elect a leader and the
+# rest stand by.
 replicas: 1
+
+valkey:
+  url: ""  # such as redis://valkey:6379, or rediss:// for TLS
+  secret: ""  # the Secret that has the keys below; leave out those that are not needed
+  passwordKey: ""
+  caKey: ""
+  clientCertKey: ""
+  clientKeyKey: ""
 
 # A stopping picker takes requests for drainSeconds, and then waits for those that are running.
 drainSeconds: 10

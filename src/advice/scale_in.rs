@@ -28,7 +28,7 @@ pub fn pods(pool: &Pool, unready: &[String], spread: Option<&Spread>) -> Vec<Pod
         let endpoint = &row.endpoint;
         let pod = pods.entry((endpoint.pod_name(), Some(endpoint.address().ip()))).or_default();
         pod.addresses.push(endpoint.address());
-        pod.is_busy |= row.inflight() > 0 || endpoint.engine_has_work();
+        pod.is_busy |= endpoint.inflight() > 0 || endpoint.engine_has_work();
         pod.active_at = pod.active_at.max(endpoint.active_at());
         if row.state == EndpointState::Serving {
             pod.is_serving = true;

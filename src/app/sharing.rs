@@ -8,13 +8,19 @@ use crate::cli::PoolFlags;
 use crate::config::Config;
 use crate::extproc::Router;
 use crate::observe::Readiness;
+use crate::{cache_events, replicas};
 
 pub(super) async fn start(
-    _: &Config,
-    _: &PoolFlags,
-    _: &Arc<Router>,
-    _: &Readiness,
-    _: &Registry,
+    config: &Config,
+    flags: &PoolFlags,
+    router: &Arc<Router>,
+    readiness: &Readiness,
+    registry: &Registry,
 ) -> anyhow::Result<()> {
-    Ok(())
+    let (pool, router) = (router.routing().scheduler.pool.clone(), router.clone());
+    cache_events::start(&config.subscriptions, &pool, registry)?;
+    let Some(sharing) = &config.sharing else { return Ok(()) };
+    let producers = Box::new(move || router.routing().scheduler.plan.prefix_producers.clone());
+    let scope = format!("{}/{}", flags.namespace, flags.name());
+    replicas::start(sharing, &scope, (pool, producers), readiness, registry)
 }

@@ -37,8 +37,8 @@ impl Instance {
         let learns = self.plugin.filter().is_some() || self.plugin.scorer().is_some();
         match (&mut self.plugin, previous.iter().find(is_same)) {
             (
-                Plugin::PrefixProducer(index),
-                Some(Self { plugin: Plugin::PrefixProducer(old), .. }),
+                Plugin::PrefixProducer(index, _),
+                Some(Self { plugin: Plugin::PrefixProducer(old, _), .. }),
             ) => *index = index.succeeding(old).into(),
             (plugin, Some(old)) if learns && old.parameters == self.parameters => {
                 *plugin = old.plugin.clone()

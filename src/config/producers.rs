@@ -9,7 +9,7 @@ use crate::plugins::Plugin;
 use crate::plugins::produce::TokenProducer;
 use crate::schedule::{DEFAULT_PREFIX_PRODUCER, Need, PrefixProducer, TokenCharge};
 use crate::scrape::Extractor;
-use crate::values::{Key, Name};
+use crate::values::Name;
 use crate::yaml::{Diagnostic, unknown};
 
 pub(super) struct Producers {
@@ -50,22 +50,35 @@ pub(super) fn build(
         }
     }
     let (mut tokens, mut prefix, mut charge) = (None, Vec::new(), None);
+    let default = default_prefix(declared).map(Instance::name);
     for instance in declared.all() {
         let name = instance.name().to_owned();
         match &instance.plugin {
             Plugin::TokenProducer(producer) => tokens = Some(producer.clone()),
             Plugin::LoadProducer(producer) => charge = Some((name, producer.charge())),
-            Plugin::PrefixProducer(index) => prefix.push(Arc::new(PrefixProducer {
-                key: Key::of(&name),
-                identity: instance.identity.clone(),
-                index: index.clone(),
-            })),
+            Plugin::PrefixProducer(index, _) => {
+                let is_default = default == Some(&name);
+                prefix.push(
+                    PrefixProducer::new(instance.identity.clone(), is_default, index.clone())
+                        .into(),
+                )
+            }
             _ => {}
         }
     }
     declared.only("`token-producer`", is_tokens)?;
     declared.only("`inflight-load-producer`", is_load)?;
     Ok(Producers { tokens, prefix, charge })
+}
+
+/// The producer for plugins that name none: the one with the default name, or else a precise one.
+fn default_prefix<'d>(declared: &'d Declared<'_>) -> Option<&'d Instance> {
+    let named = declared
+        .get(DEFAULT_PREFIX_PRODUCER)
+        .filter(|it| matches!(it.plugin, Plugin::PrefixProducer(..)));
+    named.or_else(|| {
+        declared.all().iter().find(|it| matches!(it.plugin, Plugin::PrefixProducer(_, Some(_))))
+    })
 }
 
 fn is_tokens(plugin: &Plugin) -> bool {
@@ -90,10 +103,10 @@ fn meet(
         false => Err(declared.fault_at(name, format_args!("does not produce {what}"))),
     };
     match (need, supply.extractor) {
-        (Need::Prefix(Some(name)), _) => named(name, "prefix matches", |it| matches!(it, Plugin::PrefixProducer(_))),
+        (Need::Prefix(Some(name)), _) => named(name, "prefix matches", |it| matches!(it, Plugin::PrefixProducer(..))),
         (Need::TokenLoad(Some(name)), _) => named(name, "tokens in flight", is_load),
-        (Need::Prefix(None), _) => match declared.get(DEFAULT_PREFIX_PRODUCER).map(|it| &it.plugin) {
-            Some(Plugin::PrefixProducer(_)) => Ok(()),
+        (Need::Prefix(None), _) => match default_prefix(declared) {
+            Some(_) => Ok(()),
             _ => declared.make(DEFAULT_PREFIX_PRODUCER).map(drop),
         },
         (Need::TokenLoad(None), _) => any_or_make(declared, is_load, "inflight-load-producer"),

@@ -151,6 +151,10 @@ pub(super) struct DataLayer {
     pub(super) sources: Vec<SourceEntry>,
     /// With false, engines' metrics are scraped only if `sources` says so.
     pub(super) inject_defaults: Option<bool>,
+    /// The `valkey-syncer` through which replicas share their state.
+    pub(super) cross_replica_syncer_plugin_ref: Option<Name>,
+    /// The time between exchanges with it, from 5ms to 1s. The default is 25ms.
+    pub(super) cross_replica_sync_interval: Option<Period>,
 }
 
 #[derive(Deserialize, JsonSchema)]

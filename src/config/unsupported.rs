@@ -1,7 +1,7 @@
 //! What llm-d reads and podpick does not, with what to write instead.
 
 /// The start of a plugin type's name, and its nearest alternative.
-const PLUGINS: [(&str, &str); 32] = [
+const PLUGINS: [(&str, &str); 30] = [
     ("agent-identity", "the header `x-llm-d-inference-fairness-id`"),
     ("burst-prefix-cache-producer", "`approx-prefix-cache-producer`"),
     ("by-label", "`label-selector-filter`"),
@@ -12,7 +12,6 @@ const PLUGINS: [(&str, &str); 32] = [
     ("dcgm-", "`customMetrics` in `core-metrics-extractor`"),
     ("disagg-headers-handler", "`disagg-profile-handler`, which sets the headers"),
     ("disaggregatedset-rollout-screener", "`header-label-affinity-scorer`"),
-    ("endpoint-notification-source", "nothing: plugins see the pool's changes without it"),
     ("header-profile-handler", "`header-label-affinity-scorer`"),
     ("k8s-notification-source", "pod labels, with `label-selector-filter`"),
     ("latency-scorer", "`token-load-scorer`"),
@@ -21,8 +20,7 @@ const PLUGINS: [(&str, &str); 32] = [
     ("multicluster-", "the same name without `multicluster-`"),
     ("p2p-source-producer", "`prefix-cache-scorer`"),
     ("pd-profile-handler", "`disagg-profile-handler`"),
-    ("precise-prefix-cache-producer", "`approx-prefix-cache-producer`"),
-    ("precise-prefix-cache-scorer", "`prefix-cache-scorer`"),
+    ("precise-prefix-cache-scorer", "`prefix-cache-scorer` with `precise-prefix-cache-producer`"),
     ("predicted-latency-", "`token-load-scorer`"),
     ("prefill-header-handler", "`disagg-profile-handler`, which sets the header"),
     ("priority-holdback-policy", "`static-usage-limit-policy`"),
@@ -48,7 +46,7 @@ const PLUGINS: [(&str, &str); 32] = [
 const ON_THE_PRODUCER: &str = "that parameter of `approx-prefix-cache-producer`";
 
 /// A field, one that stands beside it where llm-d takes it, and its replacement.
-const FIELDS: [(&str, &str, &str); 19] = [
+const FIELDS: [(&str, &str, &str); 20] = [
     ("parser", "apiVersion", "`requestHandler.parsers`"),
     ("saturationDetector", "apiVersion", "`flowControl.saturationDetector`"),
     ("peerDiscovery", "sources", "nothing: llm-d ignores it too"),
@@ -59,6 +57,7 @@ const FIELDS: [(&str, &str, &str); 19] = [
     ("lruCapacityPerServer", "matchLengthWeight", ON_THE_PRODUCER),
     ("maxPrefixBlocksToMatch", "matchLengthWeight", ON_THE_PRODUCER),
     ("maxPrefixTokensToMatch", "matchLengthWeight", ON_THE_PRODUCER),
+    ("tokenizersPoolConfig", "kvBlockIndexConfig", "`token-producer`"),
     ("udsTokenizerConfig", "vllm", "`vllm`"),
     ("decodeProfile", "deciders", "`profiles.decode`"),
     ("prefillProfile", "deciders", "`profiles.prefill`"),

@@ -2,9 +2,11 @@
 
 mod approx_prefix;
 mod inflight_load;
+mod precise_prefix;
 mod render;
 mod tokens;
 
 pub use approx_prefix::ApproxPrefix;
 pub use inflight_load::InflightLoad;
+pub use precise_prefix::PrecisePrefix;
 pub use tokens::{TokenParameters, TokenProducer};

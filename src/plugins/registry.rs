@@ -12,9 +12,11 @@ use super::produce::{InflightLoad, TokenProducer};
 use super::{Disagg, EnginePriority, ModelSelector, StaticObjectives, parameters};
 use crate::admission::{Fairness, Ordering};
 use crate::advice::findings;
+use crate::cache_events::Subscription;
 use crate::discovery::FileDiscovery;
 use crate::kubernetes::DeletionCost;
 use crate::prefix::Index;
+use crate::replicas::Syncer;
 use crate::schedule::{Admitter, Decider, Detector, Ejection, Filter, Need, Picker, Scorer};
 use crate::scrape::{Extractor, HttpSource};
 use crate::yaml::{Diagnostic, Source};
@@ -42,7 +44,7 @@ pub enum Plugin {
     SingleProfile,
     Disagg(Box<Disagg>),
     Decider(Arc<dyn Decider>),
-    PrefixProducer(Arc<Index>),
+    PrefixProducer(Arc<Index>, Option<Subscription>),
     TokenProducer(Arc<TokenProducer>),
     LoadProducer(InflightLoad),
     Parser {
@@ -53,6 +55,8 @@ pub enum Plugin {
     MetricsExtractor(Arc<Extractor>),
     ModelsSource(HttpSource),
     ModelsExtractor,
+    EndpointNotifications,
+    Syncer(Box<Syncer>),
 }
 
 impl Plugin {
@@ -81,6 +85,8 @@ impl Plugin {
                 | Self::MetricsExtractor(_)
                 | Self::ModelsSource(_)
                 | Self::DeletionCost(_)
+                | Self::PrefixProducer(_, Some(_))
+                | Self::Syncer(_)
         )
     }
 
@@ -90,7 +96,7 @@ impl Plugin {
             Self::Scorer(scorer) => scorer.needs(),
             Self::FilterAndScorer(filter, scorer) => [filter.needs(), scorer.needs()].concat(),
             Self::Decider(decider) => decider.needs(),
-            Self::PrefixProducer(_) | Self::Disagg(_) => vec![Need::Tokens],
+            Self::PrefixProducer(..) | Self::Disagg(_) => vec![Need::Tokens],
             // It does without matches, unless it is told whose to use.
             Self::LoadProducer(producer) => match producer.prefix_match_info_producer_name.need() {
                 Need::Prefix(None) => vec![Need::Tokens],

@@ -73,7 +73,11 @@ pub(super) struct State {
     pub(super) tokens: AtomicU64,
     /// Ever counted here.
     pub(super) requests: AtomicU64,
-    /// Of those, the ones that another pod served.
+    /// The same three for other replicas' requests.
+    pub(super) inflight_elsewhere: AtomicU32,
+    pub(super) tokens_elsewhere: AtomicU64,
+    pub(super) requests_elsewhere: AtomicU64,
+    /// Of our own, the ones that another pod served.
     pub(super) moved_away: AtomicU64,
     /// When it last had work, in nanoseconds; 0 for never.
     active_at: AtomicU64,
@@ -158,11 +162,19 @@ impl Endpoint {
         &self.spec.name
     }
 
-    /// The name without the rank that tells a pod's ports apart.
+    fn ranked(&self) -> (&str, u8) {
+        let ranked = self.name().rsplit_once("-rank-");
+        ranked.and_then(|(pod, rank)| Some((pod, rank.parse().ok()?))).unwrap_or((self.name(), 0))
+    }
+
+    /// The name without the rank.
     pub fn pod_name(&self) -> &str {
-        let ranked =
-            self.name().rsplit_once("-rank-").filter(|(_, rank)| rank.parse::<u8>().is_ok());
-        ranked.map_or(self.name(), |(pod, _)| pod)
+        self.ranked().0
+    }
+
+    /// Tells a pod's ports apart.
+    pub fn rank(&self) -> u8 {
+        self.ranked().1
     }
 
     pub fn namespace(&self) -> &str {
@@ -182,18 +194,27 @@ impl Endpoint {
         &self.spec.labels
     }
 
-    /// Requests in flight here, of every model.
+    /// Requests in flight here, of every model and from every replica.
     pub fn inflight(&self) -> u32 {
+        self.own_inflight().saturating_add(self.state.inflight_elsewhere.load(Relaxed))
+    }
+
+    /// Those that this process has sent.
+    pub fn own_inflight(&self) -> u32 {
         self.state.inflight.load(Relaxed)
     }
 
-    /// The tokens that those requests are charged with.
+    /// The tokens that the requests in flight are charged with.
     pub fn inflight_tokens(&self) -> u64 {
-        self.state.tokens.load(Relaxed)
+        self.state.tokens.load(Relaxed) + self.state.tokens_elsewhere.load(Relaxed)
     }
 
     /// Requests that have ever been counted here.
     pub fn requests(&self) -> u64 {
+        self.own_requests() + self.state.requests_elsewhere.load(Relaxed)
+    }
+
+    pub fn own_requests(&self) -> u64 {
         self.state.requests.load(Relaxed)
     }
 

@@ -56,6 +56,10 @@ impl Lease {
         self.prefill = Some((self.endpoint.backlog().push(work, now), work));
     }
 
+    pub fn prefill_work(&self) -> Option<f64> {
+        self.prefill.map(|(_, work)| work)
+    }
+
     /// Takes it out again, and returns its work. Without `computed_at`, nothing is learned.
     pub fn end_prefill(&mut self, computed_at: Option<Duration>) -> Option<f64> {
         let (id, work) = self.prefill.take()?;

@@ -29,7 +29,7 @@ pub enum Standing {
     Failing,
 }
 
-/// One endpoint's requests in flight.
+/// One endpoint's requests in flight from this process.
 #[derive(Debug)]
 pub struct EndpointReport {
     pub endpoint: Arc<Endpoint>,
@@ -54,9 +54,12 @@ impl Pool {
         let members = self.members.load_full();
         let mut outsiders: Vec<_> = ledger.outsiders().cloned().collect();
         let pairs: Vec<_> = ledger.pairs().collect();
-        let busy = members.endpoints().iter().chain(&outsiders).filter(|it| it.inflight() > 0);
-        let mut shares: foldhash::HashMap<_, _> =
-            busy.map(|it| (it.id(), ledger.shares(it).to_vec())).collect();
+        let busy = members.endpoints().iter().chain(&outsiders).filter(|it| it.own_inflight() > 0);
+        let mut shares: foldhash::HashMap<_, _> = busy
+            .map(|it| {
+                (it.id(), ledger.shares(it).iter().filter(|it| !it.is_elsewhere).cloned().collect())
+            })
+            .collect();
         drop(ledger);
 
         let mut models = foldhash::HashMap::<_, BTreeMap<_, _>>::default();

@@ -1,4 +1,5 @@
-//! Remembers where prompts were sent, as a guess at what each engine has cached.
+//! Remembers where prompts were sent, as a guess at what each engine has cached. Where engines
+//! say what they have, that overrules it.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -9,9 +10,10 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Tokens;
+use super::exact::Prefixes;
 use super::tokens::TOKEN_BYTES;
-use super::tree::{RunId, Tree};
+use super::tree::Tree;
+use super::{Exact, Tokens};
 use crate::pool::{CacheId, Endpoint, Members};
 
 /// Smaller blocks would cost more than they tell.
@@ -33,12 +35,13 @@ pub struct Sizing {
 pub struct Index {
     pub sizing: Sizing,
     block_tokens: AtomicU32,
-    tree: Arc<Mutex<(Tree, Tidied)>>,
+    pub(super) tree: Arc<Mutex<(Tree, Tidied)>>,
+    exact: Option<Arc<Exact>>,
 }
 
 /// The membership that the tree was last tidied for.
 #[derive(Default)]
-struct Tidied {
+pub(super) struct Tidied {
     version: u64,
     /// In the members' order.
     caches: Vec<CacheId>,
@@ -62,11 +65,17 @@ impl Tidied {
 /// A request's prompts for one model, as chains of block hashes.
 #[derive(Debug)]
 pub struct Blocks {
-    block_tokens: u32,
-    chains: Vec<Vec<u64>>,
+    pub block_tokens: u32,
+    pub chains: Vec<Vec<u64>>,
+    /// For the exact index, if there is one and the tokens are real.
+    real: Option<Prefixes>,
 }
 
 impl Blocks {
+    pub fn new(block_tokens: u32, chains: Vec<Vec<u64>>) -> Self {
+        Self { block_tokens: block_tokens.max(MIN_BLOCK_TOKENS), chains, real: None }
+    }
+
     /// The hash of the first block that no pod has.
     pub fn first_beyond(&self, matches: &Matches) -> Option<u64> {
         let most = matches.by_cache.values().copied().max().unwrap_or(0);
@@ -121,7 +130,11 @@ impl Matches {
 impl Index {
     pub fn new(sizing: Sizing) -> Self {
         let block_tokens = sizing.block_tokens.max(MIN_BLOCK_TOKENS).into();
-        Self { sizing, block_tokens, tree: Arc::default() }
+        Self { sizing, block_tokens, tree: Arc::default(), exact: None }
+    }
+
+    pub fn beside(self, exact: Arc<Exact>) -> Self {
+        Self { exact: Some(exact), ..self }
     }
 
     /// This index's sizing over what `old` knows.
@@ -129,7 +142,7 @@ impl Index {
         let is_tuned =
             self.sizing.follows_engines && old.sizing.block_tokens == self.sizing.block_tokens;
         let block_tokens = if is_tuned { old } else { self }.block_tokens.load(Relaxed).into();
-        Self { sizing: self.sizing, block_tokens, tree: old.tree.clone() }
+        Self { sizing: self.sizing, block_tokens, tree: old.tree.clone(), exact: old.exact.clone() }
     }
 
     /// A new size matches nothing that is held, so the last one stands while any pod reports it, or
@@ -155,6 +168,10 @@ impl Index {
 
     /// Prompts match only if their `model` and `salt` do.
     pub fn hash(&self, tokens: &Tokens, model: &str, salt: &[u8], members: &Members) -> Blocks {
+        let real =
+            self.exact.as_ref().filter(|_| tokens.are_real).map(|it| it.hash(tokens, model, salt));
+        // The guess has to match a later request whose rendering fails.
+        let tokens = tokens.estimate.as_deref().filter(|_| real.is_some()).unwrap_or(tokens);
         let block_tokens = self.tune(members);
         let seed = xxh3_64_with_seed(salt, xxh3_64(model.as_bytes()));
         let mut room = self.sizing.max_tokens.saturating_mul(TOKEN_BYTES);
@@ -170,10 +187,25 @@ impl Index {
             chain.extend(blocks.scan(seed, link));
             chain
         };
-        Blocks { block_tokens, chains: tokens.prompts().map(chain).collect() }
+        Blocks { block_tokens, chains: tokens.prompts().map(chain).collect(), real }
     }
 
     pub fn look_up(&self, blocks: &Blocks, members: &Members) -> Matches {
+        let guess = self.guess(blocks, members);
+        let Some((exact, real)) = self.exact.as_ref().zip(blocks.real.as_ref()) else {
+            return guess;
+        };
+        let running = if exact.speculates { self.shared(blocks, 1) } else { Matches::default() };
+        let total_blocks = real.len() as u32;
+        let scaled = |matches: &Matches, pod| (matches.ratio(pod) * f64::from(total_blocks)) as u32;
+        let by_cache = exact.look_up(real, members).filter_map(|(pod, known)| {
+            let count = known.unwrap_or_else(|| scaled(&guess, pod)).max(scaled(&running, pod));
+            (count > 0).then(|| (pod.cache_id(), count))
+        });
+        Matches { block_tokens: real.stride as u32, total_blocks, by_cache: by_cache.collect() }
+    }
+
+    fn guess(&self, blocks: &Blocks, members: &Members) -> Matches {
         let (tree, tidied) = &mut *self.tree.lock();
         if tidied.is_behind(members) {
             tidied.version = members.version;
@@ -200,17 +232,7 @@ impl Index {
         }
     }
 
-    /// Notes that the request has gone to `endpoint`.
-    pub fn place(self: &Arc<Self>, blocks: &Blocks, endpoint: &Endpoint) -> Placement {
-        let (cache, block_tokens) = (endpoint.cache_id(), blocks.block_tokens);
-        let capacity = self.capacity(endpoint, block_tokens);
-        let tree = &mut self.tree.lock().0;
-        let pin = |chain: &Vec<u64>| tree.pin(cache, capacity, chain, self.sizing.budget_bytes);
-        let ends = blocks.chains.iter().filter_map(pin).collect();
-        Placement { index: self.clone(), cache, block_tokens, ends, has_failed: false }
-    }
-
-    fn capacity(&self, endpoint: &Endpoint, block_tokens: u32) -> usize {
+    pub(super) fn capacity(&self, endpoint: &Endpoint, block_tokens: u32) -> usize {
         let reading = endpoint.reading();
         let tokens =
             reading.as_ref().filter(|_| self.sizing.follows_engines).and_then(|it| it.cache_tokens);
@@ -220,42 +242,7 @@ impl Index {
 
     /// Blocks held, over all pods.
     pub fn size(&self) -> usize {
-        self.tree.lock().0.blocks()
-    }
-}
-
-/// Keeps a running request's blocks from being evicted, as its engine does.
-pub struct Placement {
-    index: Arc<Index>,
-    cache: CacheId,
-    block_tokens: u32,
-    ends: Vec<RunId>,
-    has_failed: bool,
-}
-
-impl Placement {
-    /// The engine did not take the prompt, so it will be forgotten.
-    pub fn fail(&mut self) {
-        self.has_failed = true;
-    }
-
-    /// The request was served by `endpoint` instead.
-    pub fn move_to(&mut self, endpoint: &Endpoint) {
-        let (cache, capacity) =
-            (endpoint.cache_id(), self.index.capacity(endpoint, self.block_tokens));
-        let tree = &mut self.index.tree.lock().0;
-        for &end in &self.ends {
-            tree.pin_path(cache, capacity, Some(end));
-            tree.release(self.cache, end, false);
-        }
-        self.cache = cache;
-    }
-}
-
-impl Drop for Placement {
-    fn drop(&mut self) {
-        let tree = &mut self.index.tree.lock().0;
-        self.ends.iter().for_each(|&end| tree.release(self.cache, end, !self.has_failed));
+        self.exact.as_ref().map_or_else(|| self.tree.lock().0.blocks(), |it| it.size())
     }
 }
 

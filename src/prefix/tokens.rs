@@ -22,6 +22,10 @@ pub struct Tokens {
     limit_bytes: usize,
     total_bytes: u64,
     pub has_media: bool,
+    /// Whether they are the very ones that the engine will see.
+    pub are_real: bool,
+    /// For rendered tokens, what they would have been had rendering failed.
+    pub estimate: Option<Box<Self>>,
 }
 
 impl Tokens {
@@ -34,8 +38,10 @@ impl Tokens {
     pub fn estimate(body: &Body, headers: &Headers, media: &MediaEstimate, limit: usize) -> Self {
         let mut tokens = Self::keeping(limit);
         tokens.kept.reserve(tokens.limit_bytes.min(body.plain().len()));
+        tokens.are_real = true;
         let escapes = memmem::Finder::new(br"\u");
         for piece in body.prompt() {
+            tokens.are_real &= matches!(piece.kind, Kind::Tokens | Kind::Next);
             match piece.kind {
                 Kind::Text | Kind::Json => tokens.push_text(piece.bytes, &escapes),
                 Kind::Tokens => tokens.push_ids(ids(piece.bytes)),
@@ -108,10 +114,15 @@ impl Tokens {
     fn push_media(&mut self, content: &[u8], count: u32) {
         self.has_media = true;
         let kept = self.room().div_ceil(TOKEN_BYTES).min(count as usize);
-        let id = if kept > 0 { xxh3_64(content) as u32 } else { 0 };
+        let id = if kept > 0 { medium_token(content) } else { 0 };
         self.push_ids(std::iter::repeat_n(id, kept));
         self.total_bytes += (u64::from(count) - kept as u64) * TOKEN_BYTES as u64;
     }
+}
+
+/// Placeholders are the same for any medium, so a token made from its content stands in.
+pub fn medium_token(content: &[u8]) -> u32 {
+    xxh3_64(content) as u32
 }
 
 fn ids(array: &[u8]) -> impl Iterator<Item = u32> {

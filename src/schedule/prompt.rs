@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Identity, Request, Scheduler};
-use crate::pool::{Endpoint, Lease, Members, prefill_work};
+use crate::pool::{Endpoint, Hashes, Lease, Members, Placed, prefill_work};
 use crate::prefix::{Blocks, Index, Matches, Placement, Tokens};
 use crate::values::Key;
 
@@ -13,8 +13,27 @@ pub const DEFAULT_PREFIX: Key = Key::of(DEFAULT_PREFIX_PRODUCER);
 
 pub struct PrefixProducer {
     pub identity: Arc<Identity>,
-    pub key: Key,
+    pub key: ProducerKey,
     pub index: Arc<Index>,
+}
+
+impl PrefixProducer {
+    pub fn new(identity: Arc<Identity>, is_default: bool, index: Arc<Index>) -> Self {
+        Self { key: ProducerKey { own: Key::of(&identity.name), is_default }, identity, index }
+    }
+}
+
+/// What plugins ask for a producer by.
+pub struct ProducerKey {
+    pub own: Key,
+    /// Whether it also serves the plugins that name none.
+    is_default: bool,
+}
+
+impl PartialEq<Key> for ProducerKey {
+    fn eq(&self, wanted: &Key) -> bool {
+        self.own == *wanted || self.is_default && *wanted == DEFAULT_PREFIX
+    }
 }
 
 /// Says what a request adds to its pod's tokens in flight.
@@ -89,7 +108,20 @@ impl Prompt {
 
     /// Notes that it has gone where `lease` is.
     pub(super) fn place(&self, lease: &mut Lease) -> Vec<Placement> {
-        let place = |it: &Lookup| it.producer.index.place(&it.blocks, lease.endpoint());
+        let (endpoint, mut work) = (lease.endpoint(), lease.prefill_work());
+        let place = |Lookup { producer, blocks, .. }: &Lookup| {
+            let ticket = lease.pool().journal().map(|journal| {
+                let chains = blocks.chains.iter().map(|it| Hashes::from(&it[..])).collect();
+                journal.place(Placed {
+                    pod: endpoint.key(),
+                    producer: producer.key.own,
+                    block_tokens: blocks.block_tokens,
+                    chains,
+                    work: work.take().map(|it| it as f32),
+                })
+            });
+            Placement::new(&producer.index, blocks, endpoint, ticket)
+        };
         self.lookups(lease.model()).map(place).collect()
     }
 

@@ -1,12 +1,14 @@
 //! The benchmarks, and their targets.
 
 mod churning;
+mod indexing;
 mod overloading;
 mod picking;
 mod prioritizing;
 mod queueing;
 mod reading;
 mod scraping;
+mod sharing;
 mod soaking;
 mod through_envoy;
 
@@ -89,10 +91,12 @@ pub(super) async fn run(envoy: &Path, flags: BenchFlags) -> anyhow::Result<()> {
     reading::run(&mut report)?;
     picking::run(&mut report)?;
     queueing::run(&mut report)?;
+    indexing::run(&mut report)?;
     scraping::run(&mut report).await?;
     churning::run(&mut report, envoy).await?;
     prioritizing::run(&mut report, envoy).await?;
     overloading::run(&mut report, envoy).await?;
+    sharing::run(&mut report, envoy).await?;
     soaking::run(&mut report, envoy).await?;
     through_envoy::run(&mut report, envoy).await?;
     report.tables.retain(|table| !table.is_empty());

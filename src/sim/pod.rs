@@ -98,6 +98,14 @@ impl Pod {
         Ok(Self { address, shared, _running: stop.drop_guard() })
     }
 
+    /// Named by their numbers, on any free ports.
+    pub async fn start_many(count: usize, options: &EngineOptions) -> anyhow::Result<Vec<Self>> {
+        let start = async |number: usize| {
+            Self::start(&number.to_string(), super::process::loopback(0), options.clone()).await
+        };
+        futures_util::future::try_join_all((0..count).map(start)).await
+    }
+
     /// Requests whose headers have arrived, ever, apart from podpick's scrapes.
     pub fn received(&self) -> usize {
         self.shared.received.load(Relaxed)

@@ -84,10 +84,24 @@ impl Process {
 
     /// The most memory that it has had resident, in bytes. Linux only.
     pub fn peak_memory(&self) -> anyhow::Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(kib.context("no VmHWM in the process's status")?.trim().parse::<u64>()? * 1024)
+        memory(self.child.id(), "VmHWM:")
     }
+
+    /// What it has resident now.
+    pub fn memory(&self) -> anyhow::Result<u64> {
+        memory(self.child.id(), "VmRSS:")
+    }
+}
+
+/// Of this process, in bytes.
+pub(super) fn resident_memory() -> anyhow::Result<u64> {
+    memory(std::process::id(), "VmRSS:")
+}
+
+fn memory(process: u32, field: &str) -> anyhow::Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(kib.context("no memory in the process's status")?.trim().parse::<u64>()? * 1024)
 }
 
 impl Drop for Process {

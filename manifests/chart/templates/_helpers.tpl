@@ -26,7 +26,25 @@ labels:
 {{- end }}
 
 {{- define "podpick.elects" -}}
-{{ if and (eq .Values.mode "gateway") (gt (int .Values.replicas) 1) }}true{{ end }}
+{{ if and (eq .Values.mode "gateway") (gt (int .Values.replicas) 1) (not .Values.valkey.url) }}true{{ end }}
+{{- end }}
+
+{{- define "podpick.config" -}}
+{{- $config := merge (dict "apiVersion" "llm-d.ai/v1alpha1" "kind" "EndpointPickerConfig") (deepCopy .Values.config) }}
+{{- with .Values.valkey }}
+{{- if .url }}
+{{- $parameters := dict "url" .url }}
+{{- range $name, $key := dict "passwordFile" .passwordKey "caCertPath" .caKey "clientCertPath" .clientCertKey "clientKeyPath" .clientKeyKey }}
+{{- if $key }}
+{{- $_ := required "set valkey.secret to the Secret that has those keys" $.Values.valkey.secret }}
+{{- $_ = set $parameters $name (printf "/valkey/%s" $key) }}
+{{- end }}
+{{- end }}
+{{- $_ := set $config "plugins" (append ($config.plugins | default list) (dict "type" "valkey-syncer" "parameters" $parameters)) }}
+{{- $_ = set $config "dataLayer" (merge (dict "crossReplicaSyncerPluginRef" "valkey-syncer") ($config.dataLayer | default dict)) }}
+{{- end }}
+{{- end }}
+{{- toYaml $config }}
 {{- end }}
 
 {{- define "podpick.locked" -}}

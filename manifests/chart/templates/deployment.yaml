@@ -24,8 +24,8 @@ spec:
         {{- /* podpick reloads the rest of its config while it runs. */}}
         {{- $fixed := list .Values.config.dataLayer }}
         {{- if $standalone }}{{ $fixed = append $fixed (include "podpick.envoy" .) }}{{ end }}
-        {{- range .Values.config.plugins }}
-        {{- if has .type (list "file-discovery" "metrics-data-source" "core-metrics-extractor" "models-data-source" "pod-deletion-cost") }}
+        {{- range (include "podpick.config" . | fromYaml).plugins }}
+        {{- if has .type (list "file-discovery" "metrics-data-source" "core-metrics-extractor" "models-data-source" "pod-deletion-cost" "precise-prefix-cache-producer" "valkey-syncer") }}
         {{- $fixed = append $fixed . }}
         {{- end }}
         {{- end }}
@@ -99,9 +99,16 @@ spec:
           {{- include "podpick.locked" . | nindent 10 }}
         volumeMounts:
         - {name: config, mountPath: /config, readOnly: true}
+        {{- if .Values.valkey.secret }}
+        - {name: valkey, mountPath: /valkey, readOnly: true}
+        {{- end }}
       volumes:
       - name: config
         configMap: {name: {{ include "podpick.name" . }}}
+      {{- with .Values.valkey.secret }}
+      - name: valkey
+        secret: {secretName: {{ . | quote }}}
+      {{- end }}
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- with index $.Values $key }}
       {{ $key }}:

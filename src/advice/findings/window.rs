@@ -55,7 +55,7 @@ impl History {
             totals: reading.map(|it| (run, it.totals)),
             waiting: reading.map_or(0.0, |it| it.load.waiting),
             cache_use: reading.and_then(|it| it.load.cache_use),
-            requests: endpoint.requests(),
+            requests: endpoint.own_requests(),
             moved_away: endpoint.moved_away(),
         };
         // What happened between the first scrape and this sample counts too.

@@ -39,6 +39,10 @@ impl Default for ApproxPrefix {
 }
 
 impl ApproxPrefix {
+    pub(super) fn whole_prompts() -> Self {
+        Self { max_prefix_tokens_to_match: 0, max_prefix_blocks_to_match: 0, ..Self::default() }
+    }
+
     pub(crate) fn index(&self) -> Index {
         let in_blocks =
             self.max_prefix_blocks_to_match.saturating_mul(self.block_size_tokens.max(64) as usize);

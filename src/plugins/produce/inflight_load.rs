@@ -16,7 +16,7 @@ pub struct InflightLoad {
     output_ratio: NotNegative,
     /// The most output that is expected.
     max_estimated_output_tokens: Option<u64>,
-    /// No effect.
+    /// No effect: with a `valkey-syncer`, tokens are always shared.
     sync_cross_replica_state: Option<bool>,
     pub(crate) prefix_match_info_producer_name: PrefixRef,
 }

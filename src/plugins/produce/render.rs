@@ -10,9 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::prefix::Tokens;
+use crate::prefix::{Tokens, medium_token};
 use crate::request::{Body, Headers, Kind};
 use crate::scrape::{Client, Failure, Trust};
 use crate::values::Period;
@@ -129,7 +128,7 @@ impl Renderer {
             _ => serde_json::from_slice(&page).map(|one| vec![one]),
         };
         let mut tokens = Tokens::keeping(limit);
-        tokens.has_media = has_media;
+        (tokens.has_media, tokens.are_real) = (has_media, true);
         for (index, prompt) in
             prompts.ok().context("the answer has no token ids")?.into_iter().enumerate()
         {
@@ -153,7 +152,7 @@ fn is_outage(failure: &Failure) -> bool {
 }
 
 impl Rendered {
-    /// Placeholders are the same for any image, so each one's first token becomes its content's hash.
+    /// Each medium's first token comes to stand for its content.
     fn into_ids(mut self) -> Vec<u32> {
         let Some(Features { mm_hashes, mm_placeholders }) = self.features else {
             return self.token_ids;
@@ -163,7 +162,7 @@ impl Rendered {
                 hashes.iter().zip(mm_placeholders.get(&medium).into_iter().flatten())
             {
                 if let Some(id) = self.token_ids.get_mut(place.offset) {
-                    *id = xxh3_64(hash.as_bytes()) as u32;
+                    *id = medium_token(hash.as_bytes());
                 }
             }
         }

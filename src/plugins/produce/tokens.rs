@@ -42,9 +42,13 @@ impl TokenProducer {
             Some(renderer) => renderer.render(body, headers, limit).await,
             None => None,
         };
+        let estimate = Tokens::estimate(body, headers, &self.media, limit);
         match rendered {
-            Some(Ok(tokens)) => (tokens, false),
-            failure => (Tokens::estimate(body, headers, &self.media, limit), failure.is_some()),
+            Some(Ok(mut tokens)) => {
+                tokens.estimate = Some(estimate.into());
+                (tokens, false)
+            }
+            failure => (estimate, failure.is_some()),
         }
     }
 }
