@@ -29,7 +29,8 @@ use crate::config::Config;
 use crate::extproc::transport::{self, Security};
 use crate::extproc::{ExtProc, Router, Routing};
 use crate::kubernetes::{self, Outputs, Roster, Rules};
-use crate::observe::{FlowMetrics, Readiness, RequestMetrics, admin, advice, health, metrics};
+use crate::observe::spans::Export;
+use crate::observe::{FlowMetrics, Readiness, RequestMetrics, admin, health, metrics};
 use crate::plugins::PluginType;
 use crate::pool::Pool;
 use crate::scrape::Scraper;
@@ -45,7 +46,12 @@ pub(crate) fn run(flags: ServeFlags, plugins: &[PluginType]) -> anyhow::Result<(
     allow_many_files()?;
     // Requests run on threads of their own, apart from scrapes and discovery.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(flags, config, source, plugins));
+    let result = runtime.block_on(async {
+        let export = Export::start(flags.tracing)?;
+        serve(flags, config, source, plugins, export.as_ref()).await?;
+        OptionFuture::from(export.map(Export::finish)).await;
+        Ok(())
+    });
     // A DNS look-up cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
     result
@@ -62,6 +68,7 @@ async fn serve(
     config: Config,
     source: Source,
     types: &[PluginType],
+    export: Option<&Export>,
 ) -> anyhow::Result<()> {
     let (mut stop, hangups, settings) =
         (StopSignals::new()?, signal(SignalKind::hangup())?, flags.settings()?);
@@ -87,13 +94,15 @@ async fn serve(
     }
     let requests = Arc::new(RequestMetrics::register(pool.clone(), &registry)?);
     let open_streams = requests.streams.open.clone();
-    let routing = Routing::new(pool.clone(), config.plan.clone(), config.handling.clone());
+    let routing =
+        Routing::new(pool.clone(), config.plan.clone(), config.handling.clone()).made_from(&config);
     let router = Arc::new(Router::new(
         routing,
         settings,
         requests,
         FlowMetrics::register(&pool_name, &registry)?,
     ));
+    export.into_iter().for_each(|export| router.decisions.trace_with(export.tracer()));
     let dispatcher = router.clone();
     std::thread::Builder::new().name("dispatch".into()).spawn(move || dispatcher.dispatch())?;
     sharing::start(&config, &flags.pool, &router, &readiness, &registry).await?;
@@ -106,8 +115,15 @@ async fn serve(
     let duties = Duties { pool_name: &pool_name, flags: &flags.pool, deletion_cost };
     let election =
         duties.start(cluster.as_ref(), &router, &latest_roster, &readiness, &resignation);
-    let admin = admin::routes(pool.clone(), &pool_name, &flags.pool.namespace, &readiness);
-    let admin = admin.merge(advice::routes(router.clone(), latest_roster, &registry)?);
+    let admin = admin::Admin {
+        router: router.clone(),
+        pool_name: &pool_name,
+        namespace: &flags.pool.namespace,
+        readiness: &readiness,
+        roster: latest_roster,
+        hosts: &flags.admin_host,
+    }
+    .routes(&registry)?;
     tokio::spawn(axum::serve(ports.admin, admin).into_future());
     let mut page = metrics::routes(registry, router.clone(), &pool_name)?;
     if let Some(cluster) = cluster.as_ref().filter(|_| flags.metrics_endpoint_auth != Some(false)) {

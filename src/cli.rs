@@ -1,16 +1,21 @@
 //! The `podpick` command.
 
+mod admin_client;
 mod check;
 mod compatibility;
+mod explain;
 mod flags;
 mod logging;
 mod pool_flags;
+mod status;
+mod terminal;
 mod tls_flags;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 pub(crate) use flags::ServeFlags;
 pub(crate) use pool_flags::PoolFlags;
 
@@ -23,7 +28,18 @@ Examples:
   podpick --endpoint 10.0.0.1:8000 --endpoint 10.0.0.2:8000
   podpick --config-file config/least-loaded.yaml
   podpick --pool-name vllm --pool-namespace models
-  podpick check config/least-loaded.yaml";
+  podpick check config/least-loaded.yaml
+  podpick status";
+
+const SCHEMA_EXAMPLES: &str = "\
+Examples:
+  podpick schema > schema.json
+  podpick schema --reference | less";
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  source <(podpick completions bash)
+  podpick completions fish > ~/.config/fish/completions/podpick.fish";
 
 /// Picks the model server for each request, as an Envoy external processor
 #[derive(Parser)]
@@ -37,14 +53,22 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show a running podpick's pods, models and findings
+    Status(status::StatusFlags),
+    /// Show why a request went where it did, or where one would go now
+    Explain(explain::ExplainFlags),
     /// Validate a config, and the endpoints file that it names, without serving
     Check(check::CheckFlags),
     /// Print the JSON Schema of the config
+    #[command(after_help = SCHEMA_EXAMPLES)]
     Schema {
         /// Print the plugins' reference instead, in Markdown
         #[arg(long)]
         reference: bool,
     },
+    /// Print a script that completes podpick's commands and flags in a shell
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions { shell: Shell },
 }
 
 /// Runs the command line, with `plugins` as the types that a config may declare.
@@ -53,6 +77,9 @@ pub fn main(plugins: &[PluginType]) -> ExitCode {
     let matches = compatibility::extend(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     exit_code(match cli.command {
+        Some(Command::Status(flags)) => status::run(flags),
+        Some(Command::Explain(flags)) => explain::run(flags),
+        Some(Command::Completions { shell }) => completions(shell),
         Some(Command::Check(flags)) => check::run(flags, plugins),
         Some(Command::Schema { reference: false }) => print(&generate::json_schema(plugins)),
         Some(Command::Schema { reference: true }) => print(&generate::reference(plugins)),
@@ -61,6 +88,12 @@ pub fn main(plugins: &[PluginType]) -> ExitCode {
             app::run(cli.serve, plugins)
         }
     })
+}
+
+fn completions(shell: Shell) -> anyhow::Result<()> {
+    let (mut command, mut script) = (compatibility::with_switches(Cli::command()), Vec::new());
+    clap_complete::generate(shell, &mut command, "podpick", &mut script);
+    print(str::from_utf8(&script)?)
 }
 
 /// Prints a failure as one line.

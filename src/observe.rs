@@ -1,8 +1,9 @@
-//! What operators see: Prometheus metrics, gRPC health and the admin API.
+//! What operators see: Prometheus metrics, gRPC health, decision records, spans and the admin API.
 
 pub(crate) mod admin;
 pub(crate) mod advice;
 mod buckets;
+mod decisions;
 mod flow_metrics;
 pub(crate) mod health;
 mod label_sets;
@@ -13,9 +14,13 @@ mod raised;
 mod readiness;
 mod request_metrics;
 mod series;
+pub(crate) mod spans;
 mod stream_metrics;
 mod tally;
 
+pub(crate) use decisions::{
+    Attempt, ConfigHash, Decisions, Entry, Explanation, Record, Refused, Round,
+};
 pub(crate) use flow_metrics::{Flow, FlowMetrics};
 pub(crate) use raised::Raised;
 pub(crate) use readiness::{FIRST_LIST, Readiness};

@@ -4,7 +4,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, Command};
 
 /// Each with whether it is a switch.
-pub(super) const NO_EFFECT: [(&str, bool); 11] = [
+pub(super) const NO_EFFECT: [(&str, bool); 10] = [
     ("allow-experimental-plugins", true),
     ("enable-grpc-stream-metrics", true),
     ("enable-pprof", true),
@@ -12,7 +12,6 @@ pub(super) const NO_EFFECT: [(&str, bool); 11] = [
     ("grpc-max-send-msg-size", false),
     ("health-checking", true),
     ("refresh-prometheus-metrics-interval", false),
-    ("tracing", true),
     ("zap-devel", true),
     ("zap-stacktrace-level", false),
     ("zap-time-encoding", false),
@@ -53,15 +52,17 @@ pub(super) fn extend(command: Command) -> Command {
             .default_missing_value("")
             .value_parser(move |_: &str| Err::<String, _>(advice))
     });
+    with_switches(command).args(ignored).args(refused)
+}
+
+/// Makes each flag that takes true or false a [`switch`].
+pub(super) fn with_switches(command: Command) -> Command {
     let is_switch = |arg: &Arg| {
         arg.get_value_parser().type_id() == clap::builder::ValueParser::bool().type_id()
     };
-    command
-        .mut_args(|arg| {
-            if is_switch(&arg) && arg.get_action().takes_values() { switch(arg) } else { arg }
-        })
-        .args(ignored)
-        .args(refused)
+    command.mut_args(|arg| {
+        if is_switch(&arg) && arg.get_action().takes_values() { switch(arg) } else { arg }
+    })
 }
 
 #[cfg(test)]

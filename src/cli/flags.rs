@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::Args;
+use http::uri::Authority;
 
 use super::logging::LogFlags;
 use super::pool_flags::PoolFlags;
@@ -13,6 +14,8 @@ use crate::extproc::{BodyMode, Modes, Settings};
 use crate::scrape::Timing;
 use crate::values::Period;
 use crate::yaml::{Diagnostic, Source};
+
+pub(super) const ADMIN_ADDRESS: &str = "127.0.0.1:9091";
 
 #[derive(Args)]
 pub(crate) struct ConfigFlags {
@@ -57,9 +60,17 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "PORT", default_value_t = 9090)]
     pub(crate) metrics_port: u16,
 
-    /// Where the read-only admin API listens
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9091")]
+    /// Where the read-only admin API and the live page listen
+    #[arg(long, value_name = "IP:PORT", default_value = ADMIN_ADDRESS)]
     pub(crate) admin_address: SocketAddr,
+
+    /// A name that the admin server answers to, besides localhost and IP addresses; repeat for more
+    #[arg(long, value_name = "NAME", value_parser = parse_host)]
+    pub(crate) admin_host: Vec<String>,
+
+    /// Export spans if OTEL_EXPORTER_OTLP_ENDPOINT or OTEL_TRACES_EXPORTER=otlp is set [default: true]
+    #[arg(long)]
+    pub(crate) tracing: Option<bool>,
 
     /// Larger request bodies are refused with 413
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_body_size)]
@@ -141,6 +152,11 @@ impl ServeFlags {
             staleness: self.metrics_staleness_threshold.0,
         }
     }
+}
+
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let is_bare = text.parse::<Authority>().is_ok_and(|it| it.host() == text);
+    is_bare.then(|| text.to_owned()).ok_or("expected a host name, without a scheme or a port")
 }
 
 fn parse_body_size(text: &str) -> Result<usize, &'static str> {

@@ -5,25 +5,27 @@ use std::time::Instant;
 use super::BodyMode;
 use super::reply::Changes;
 use crate::clock;
-use crate::observe::Tally;
+use crate::observe::{Entry, Tally};
 use crate::request::Headers;
 use crate::schedule::{Answer, Pick};
 
 pub(super) struct Flight {
-    /// First, so that whoever sees the count end also sees the request's figures.
+    /// These two first, so that whoever sees the count end also sees the figures and the record.
     pub(super) tally: Tally,
+    entry: Entry,
     pub(super) pick: Pick,
     has_begun: bool,
 }
 
 impl Flight {
-    pub(super) fn new(tally: Tally, pick: Pick) -> Self {
-        Self { tally, pick, has_begun: false }
+    pub(super) fn new(tally: Tally, entry: Entry, pick: Pick) -> Self {
+        Self { tally, entry, pick, has_begun: false }
     }
 
     /// Takes the response's headers, and returns those to add.
     pub(super) fn answered(&mut self, status: u16, headers: &Headers, mode: BodyMode) -> Changes {
         self.tally.response_headers(status, headers, mode == BodyMode::Buffered);
+        self.entry.update(|record| record.answered(status, self.pick.primary.lease.endpoint()));
         let mut changes = Changes::default();
         let answer =
             Answer { status, has_retry_after: headers.contains("retry-after"), at: clock::now() };

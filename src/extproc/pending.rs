@@ -7,9 +7,11 @@ use std::time::Duration;
 use foldhash::quality::FixedState;
 
 use super::refusal::Refusal;
+use super::routing::Description;
 use super::{Router, Routing, SLO_HEADERS};
 use crate::admission::{Arrival, Job};
-use crate::observe::Flow;
+use crate::clock;
+use crate::observe::{Attempt, Flow};
 use crate::request::{Body, Headers};
 use crate::schedule::{NoCandidate, Pass, Pick, Prompt, Request, Subset, Trace};
 
@@ -17,16 +19,21 @@ use crate::schedule::{NoCandidate, Pass, Pick, Prompt, Request, Subset, Trace};
 const FINGERPRINT_BYTES: usize = 512;
 
 pub(super) struct Pending {
+    /// What was in force for the latest attempt to place it.
+    pub(super) routing: Arc<Routing>,
+    description: Description,
     pub(super) headers: Headers,
     pub(super) subset: Option<Subset>,
     pub(super) body: Body,
     pub(super) prompt: Prompt,
+    /// Of that attempt.
+    pub(super) trace: Trace,
+    pub(super) picking: Duration,
     seed: u64,
     fingerprint: Option<u64>,
 }
 
-/// With the routing that was in force for the pick.
-pub(super) type Placed = Result<(Arc<Routing>, Pick, Trace), Refusal>;
+pub(super) type Placed = Result<Pick, Refusal>;
 
 /// The same for a retry. `None` for a request that runs no model.
 fn fingerprint(headers: &Headers, bytes: &[u8]) -> Option<u64> {
@@ -44,29 +51,62 @@ fn fingerprint(headers: &Headers, bytes: &[u8]) -> Option<u64> {
 
 impl Pending {
     pub(super) fn new(
+        routing: Arc<Routing>,
         headers: Headers,
         subset: Option<Subset>,
         body: Body,
-        prompt: Prompt,
     ) -> Self {
-        let fingerprint = fingerprint(&headers, body.plain());
-        Self { headers, subset, body, prompt, seed: fastrand::u64(..), fingerprint }
+        Self {
+            description: routing.describe(&headers),
+            fingerprint: fingerprint(&headers, body.plain()),
+            routing,
+            headers,
+            subset,
+            body,
+            prompt: Prompt::default(),
+            trace: Trace::default(),
+            picking: Duration::ZERO,
+            seed: fastrand::u64(..),
+        }
     }
 
-    pub(super) fn request<'a>(&'a self, routing: &Routing) -> Request<'a> {
+    /// Without the time.
+    pub(super) fn request(&self) -> Request<'_> {
         Request {
             subset: self.subset.as_ref(),
             prompt: &self.prompt,
             fingerprint: self.fingerprint,
             seed: Some(self.seed),
-            ..routing.describe(&self.headers, self.body.model())
+            ..self.description.request(&self.headers, self.body.model())
+        }
+    }
+
+    /// Works out its prompt. Returns whether rendering was tried and failed.
+    pub(super) async fn prepare(&mut self) -> bool {
+        let Routing { scheduler, handling, .. } = &*self.routing;
+        let Some(producer) = &handling.tokens else { return false };
+        let (tokens, has_failed) =
+            producer.produce(&self.body, &self.headers, scheduler.plan.tokens_to_keep()).await;
+        self.prompt = scheduler.prepare(&self.request(), &tokens, self.body.cache_salt());
+        self.prompt.output_limit = self.body.output_limit();
+        has_failed
+    }
+
+    /// Hands over what its record is to say of the latest attempt.
+    pub(super) fn take_attempt(&mut self, queued: Option<Duration>) -> Attempt {
+        Attempt {
+            notes: self.trace.notes.take().unwrap_or_default(),
+            config: self.routing.config_hash,
+            prompt_tokens: self.prompt.tokens,
+            picking: self.picking,
+            queued,
         }
     }
 
     /// Its tenant is left out, as that has to outlive it.
-    pub(super) fn arrival(&self, routing: &Routing, bytes: usize) -> Arrival<'static> {
-        let request = self.request(routing);
-        let model = routing.scheduler.plan.aliases.wanted(&request);
+    pub(super) fn arrival(&self, bytes: usize) -> Arrival<'static> {
+        let request = self.request();
+        let model = self.routing.scheduler.plan.aliases.wanted(&request);
         let slo = SLO_HEADERS.iter().find_map(|name| self.headers.parse::<f64>(name));
         Arrival {
             priority: request.priority,
@@ -75,7 +115,7 @@ impl Pending {
             bytes: bytes as u64,
             slo: slo.and_then(|millis| Duration::try_from_secs_f64(millis / 1000.0).ok()),
             work: self.prompt.least_work(),
-            at: request.now,
+            at: clock::now(),
         }
     }
 }
@@ -93,14 +133,18 @@ impl Job for Queued {
     type Done = Placed;
 
     fn attempt(&mut self, pass: &Pass) -> Result<Placed, NoCandidate> {
-        let routing = self.router.routing();
-        // Others may have been placed since its prompt was looked up.
-        self.request.prompt.look_up(&routing.scheduler.pool.members());
-
+        let (routing, pending) = (self.router.routing(), &mut *self.request);
+        if !Arc::ptr_eq(&routing, &pending.routing) {
+            pending.description = routing.describe(&pending.headers);
+            pending.routing = routing.clone();
+        }
+        // After the pass that its arrival starts, others may have been placed since the look-up.
+        if pass.now != self.arrived {
+            pending.prompt.look_up(&routing.scheduler.pool.members());
+        }
         let hold_until =
             self.arrived + routing.handling.queue.as_ref().map_or(Duration::ZERO, |it| it.max_hold);
-        let request = Request { pass: Some(pass), hold_until, ..self.request.request(&routing) };
-        match self.router.place(&routing, request) {
+        match self.router.place(pending, Some(pass), hold_until) {
             Err(Refusal::NoCandidate(cause)) if routing.keeps_waiting(cause) => Err(cause),
             placed => Ok(placed),
         }

@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use crate::admission::Dropped;
-use crate::observe::ErrorCode;
+use crate::observe::{ErrorCode, Refused};
 use crate::request::Unreadable;
 use crate::schedule::NoCandidate;
 
@@ -70,6 +70,10 @@ impl Refusal {
             StatusCode::INTERNAL_SERVER_ERROR => ErrorCode::Internal,
             _ => ErrorCode::BadRequest,
         }
+    }
+
+    pub(super) fn for_record(&self) -> Refused {
+        Refused { status: self.status().as_u16(), code: self.code(), message: self.to_string() }
     }
 
     /// llm-d's word for why a request was dropped, if it may succeed later.

@@ -1,27 +1,57 @@
 //! One config in force: how it reads a request's headers, and what it tells Envoy of a pick.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::reply::{Changes, Directions};
 use super::{
     DESTINATION, ENCODERS, MODEL_NAME, OBJECTIVE_HEADERS, PREFILLER, REWRITE_HEADERS,
     TENANT_HEADERS,
 };
-use crate::clock;
-use crate::config::Handling;
-use crate::observe::Names;
+use crate::config::{Config, Handling};
+use crate::observe::{ConfigHash, Names, Record};
 use crate::pool::Pool;
 use crate::request::Headers;
-use crate::schedule::{DEFAULT_TENANT, NoCandidate, Pick, Plan, Request, Role, Scheduler, Trace};
+use crate::schedule::{DEFAULT_TENANT, NoCandidate, Pick, Plan, Request, Role, Scheduler};
 
 pub struct Routing {
     pub scheduler: Scheduler,
     pub handling: Handling,
+    pub(crate) config_hash: Option<ConfigHash>,
+}
+
+/// What a request's headers say, under one config. It borrows nothing, so that it can wait with
+/// the request.
+pub(super) struct Description {
+    rewrite: Option<String>,
+    tenant: Option<String>,
+    priority: i32,
+    only_if_cached: bool,
+}
+
+impl Description {
+    /// `model` is the body's.
+    pub(super) fn request<'a>(&'a self, headers: &'a Headers, model: &'a str) -> Request<'a> {
+        Request {
+            model,
+            rewrite: self.rewrite.as_deref(),
+            headers,
+            tenant: self.tenant.as_deref().unwrap_or(DEFAULT_TENANT),
+            priority: self.priority,
+            only_if_cached: self.only_if_cached,
+            ..Request::default()
+        }
+    }
 }
 
 impl Routing {
     pub fn new(pool: Arc<Pool>, plan: Plan, handling: Handling) -> Self {
-        Self { scheduler: Scheduler { pool, plan }, handling }
+        Self { scheduler: Scheduler { pool, plan }, handling, config_hash: None }
+    }
+
+    /// Says which config it was made from, for the decision records.
+    pub(crate) fn made_from(self, config: &Config) -> Self {
+        Self { config_hash: Some(ConfigHash::of(config)), ..self }
     }
 
     /// Whether there is a queue, and waiting in it can help.
@@ -30,23 +60,27 @@ impl Routing {
         self.handling.queue.is_some() && matches!(cause, Busy | Held(..) | EmptyPool | Group)
     }
 
-    /// What the headers and the body's `model` say of a request.
-    pub(super) fn describe<'a>(&self, headers: &'a Headers, model: &'a str) -> Request<'a> {
+    /// The model that a header asks for instead of the body's.
+    pub(super) fn rewrite<'a>(&self, headers: &'a Headers) -> Option<&'a str> {
+        headers.name_in(&REWRITE_HEADERS).filter(|_| self.handling.reads_bodies)
+    }
+
+    pub(super) fn describe(&self, headers: &Headers) -> Description {
         let objective = headers
             .name_in(&OBJECTIVE_HEADERS)
             .and_then(|name| self.scheduler.plan.objectives.get(name));
         let preferences = headers.get("prefer").unwrap_or_default().split([',', ';']);
-        Request {
-            model,
-            rewrite: headers.name_in(&REWRITE_HEADERS).filter(|_| self.handling.reads_bodies),
-            headers,
-            tenant: headers.name_in(&TENANT_HEADERS).unwrap_or(DEFAULT_TENANT),
+        Description {
+            rewrite: self.rewrite(headers).map(String::from),
+            tenant: headers.name_in(&TENANT_HEADERS).map(String::from),
             priority: objective.copied().unwrap_or(0),
             only_if_cached: { preferences }
                 .any(|it| it.trim().eq_ignore_ascii_case("if-available")),
-            now: clock::now(),
-            ..Request::default()
         }
+    }
+
+    pub(super) fn record(&self, request: &Request<'_>, arrived: Instant) -> Record {
+        Record::new(request, self.config_hash, arrived)
     }
 
     pub(super) fn names<'a>(&self, request: &Request<'a>) -> Names<&'a str> {
@@ -61,7 +95,12 @@ impl Routing {
     }
 
     /// The headers and metadata that tell Envoy, and the pod, what was chosen.
-    pub(super) fn directions(&self, headers: &Headers, pick: &Pick, trace: Trace) -> Directions {
+    pub(super) fn directions(
+        &self,
+        headers: &Headers,
+        pick: &Pick,
+        scores: Option<Vec<(String, f64)>>,
+    ) -> Directions {
         let (mut changes, destination) =
             (Changes::without_forged(headers), pick.primary.destination.clone());
         changes.set(DESTINATION, destination.as_str());
@@ -80,6 +119,6 @@ impl Routing {
                 model => changes.set(MODEL_NAME, model),
             }
         }
-        Directions { destination, changes, scores: trace.totals }
+        Directions { destination, changes, scores }
     }
 }

@@ -1,58 +1,61 @@
-//! The read-only admin API.
+//! The admin server: a read-only API, and the live page.
 
-use std::collections::BTreeMap;
+mod decisions;
+mod endpoints;
+mod guard;
+mod page;
+mod status;
+mod trends;
+
 use std::sync::Arc;
 
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
-use serde_json::{Value, json};
+use axum::{Json, middleware};
+use http::StatusCode;
+use prometheus::Registry;
+use serde_json::json;
+use tokio::sync::watch;
 
 use super::Readiness;
-use crate::pool::{EndpointReport, Pool};
+use super::advice::{self, Findings};
+use crate::extproc::Router;
+use crate::kubernetes::Roster;
 
-pub(crate) fn routes(
-    pool: Arc<Pool>,
-    name: &str,
-    namespace: &str,
-    readiness: &Readiness,
-) -> Router {
-    let causes = readiness.subscribe();
-    let ready = async move || {
-        let causes = causes.borrow();
-        Json(json!({"ready": causes.is_empty(), "waitingFor": *causes}))
-    };
-    let identity = json!({"name": name, "namespace": namespace});
-    Router::new().route("/api/ready", get(ready)).route(
-        "/api/endpoints",
-        get(move || async move { Json(endpoints(identity, &pool.report())) }),
-    )
+pub(crate) struct Admin<'a> {
+    pub(crate) router: Arc<Router>,
+    pub(crate) pool_name: &'a str,
+    pub(crate) namespace: &'a str,
+    pub(crate) readiness: &'a Readiness,
+    pub(crate) roster: watch::Receiver<Roster>,
+    /// The names that it answers to, besides `localhost`.
+    pub(crate) hosts: &'a [String],
 }
 
-fn endpoints(pool: Value, report: &[EndpointReport]) -> Value {
-    let mut totals = BTreeMap::<&str, u32>::new();
-    let mut rows = Vec::new();
-    for row in report {
-        let busy = row.models.iter().filter(|(_, count)| **count > 0);
-        let models: BTreeMap<_, _> = busy.map(|(model, count)| (&**model, *count)).collect();
-        for (model, count) in &models {
-            *totals.entry(model).or_default() += count;
-        }
-        let (ejection, change) = row.endpoint.health();
-        let cause = ejection.or(change.map(|(_, cause)| cause)).map(|it| it.to_string());
-        let age = change.map(|(at, _)| crate::clock::now().saturating_sub(at).as_secs());
-        rows.push(json!({
-            "name": row.endpoint.name(),
-            "namespace": row.endpoint.namespace(),
-            "address": row.endpoint.destination(),
-            "labels": row.endpoint.labels(),
-            "serves": row.endpoint.models(),
-            "engine": row.endpoint.snapshot().map(|it| json!({"waiting": it.waiting, "running": it.running, "cacheUse": it.cache_use})),
-            "state": row.state,
-            "health": {"state": row.standing, "cause": cause, "seconds": age},
-            "inflight": row.inflight(),
-            "unseen": row.endpoint.unseen(),
-            "models": models,
-        }));
+impl Admin<'_> {
+    /// Also starts the tasks that keep the findings and the trends.
+    pub(crate) fn routes(self, registry: &Registry) -> prometheus::Result<axum::Router> {
+        let Self { router, pool_name, namespace, readiness, roster, hosts } = self;
+        let causes = readiness.subscribe();
+        let ready = async move || {
+            let causes = causes.borrow();
+            Json(json!({"ready": causes.is_empty(), "waitingFor": *causes}))
+        };
+        let identity = json!({"name": pool_name, "namespace": namespace});
+        let (findings, pool) = (Findings::default(), router.routing().scheduler.pool.clone());
+        let status = status::routes(router.clone(), identity.clone(), findings.clone());
+        let endpoints = async move || Json(endpoints::describe(&identity, &pool.report()));
+        Ok(axum::Router::new()
+            .route("/api/ready", get(ready))
+            .route("/api/endpoints", get(endpoints))
+            .merge(status)
+            .merge(decisions::routes(router.clone()))
+            .merge(advice::routes(router, roster, findings, registry)?)
+            .merge(page::routes())
+            .layer(middleware::from_fn_with_state(Arc::from(hosts), guard::guard)))
     }
-    json!({"pool": pool, "endpoints": rows, "models": totals})
+}
+
+fn failure(status: StatusCode, message: &str) -> Response {
+    (status, Json(json!({"error": message}))).into_response()
 }

@@ -23,10 +23,13 @@ struct ScaleIn {
     count: Option<usize>,
 }
 
-/// Also starts the task that looks for findings.
+pub(crate) type Findings = Arc<ArcSwap<Vec<Finding>>>;
+
+/// Also starts the task that looks for findings, and keeps the `latest`.
 pub(crate) fn routes(
     router: Arc<Router>,
     roster: watch::Receiver<Roster>,
+    latest: Findings,
     registry: &Registry,
 ) -> prometheus::Result<axum::Router> {
     let gauge = gauge_vec!(
@@ -35,7 +38,6 @@ pub(crate) fn routes(
         &["rule", "endpoint"],
         registry
     )?;
-    let latest = Arc::new(ArcSwap::<Vec<Finding>>::default());
     let (shown, source) = (latest.clone(), router.clone());
     tokio::spawn(async move {
         let mut detective = Detective::default();

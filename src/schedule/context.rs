@@ -3,7 +3,8 @@
 use std::cell::OnceCell;
 use std::sync::{Arc, LazyLock};
 
-use super::{Lookup, Plan, Profile, Request, TokenCharge};
+use super::inputs::Inputs;
+use super::{Lookup, Plan, Profile, Request, TokenCharge, score_each};
 use crate::pool::{Booking, Endpoint, Load, ModelLoad, Share, Snapshot};
 use crate::prefix::Matches;
 use crate::values::Key;
@@ -18,6 +19,7 @@ pub struct Context<'a> {
     model_load: Option<&'a ModelLoad>,
     charge: Option<TokenCharge>,
     typical: OnceCell<Snapshot>,
+    pub(super) inputs: Inputs,
 }
 
 impl<'a> Context<'a> {
@@ -39,7 +41,25 @@ impl<'a> Context<'a> {
             model_load,
             charge,
             typical: OnceCell::new(),
+            inputs: Inputs::default(),
         }
+    }
+
+    /// Gives the decision record the figure that the running scorer goes by, for each candidate.
+    pub fn show_input(&self, meaning: &'static str, values: &[f64]) {
+        self.inputs.set_row(meaning, values);
+    }
+
+    /// Sets `values` to each candidate's `figure`, and shows them as the scorer's input.
+    pub fn measure(
+        &self,
+        meaning: &'static str,
+        candidates: &[&Endpoint],
+        values: &mut [f64],
+        figure: impl FnMut(&Endpoint) -> f64,
+    ) {
+        score_each(candidates, values, figure);
+        self.show_input(meaning, values);
     }
 
     /// Every pod of the pool, candidate or not.

@@ -46,7 +46,7 @@ impl Scheduler {
         let (booking, profile) = (self.pool.lock(), &self.plan.primary);
         let candidates: Vec<_> = booking.members().endpoints().iter().map(Arc::as_ref).collect();
         let context = Context::new(request, &booking, &self.plan, None);
-        let totals = profile.totals(&context, &candidates, &mut Trace::default());
+        let totals = profile.score(&context, &candidates, &mut Trace::default()).totals;
         totals.into_iter().map(|total| (total * 1000.0).round() / 1000.0).collect()
     }
 

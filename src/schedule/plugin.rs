@@ -30,7 +30,7 @@ pub struct Stamp {
 
 /// Narrows the candidates.
 pub trait Filter: Send + Sync {
-    /// Removes the candidates that must not take this request.
+    /// Removes the candidates that must not take this request, and keeps the rest in their order.
     fn filter(&self, context: &Context<'_>, candidates: &mut Vec<&Endpoint>);
 
     fn needs(&self) -> Vec<Need<'_>> {
@@ -99,6 +99,11 @@ pub fn score_each(
     mut score: impl FnMut(&Endpoint) -> f64,
 ) {
     scores.iter_mut().zip(candidates).for_each(|(slot, endpoint)| *slot = score(endpoint));
+}
+
+/// Turns each figure into its score.
+pub fn rescale(values: &mut [f64], score: impl Fn(f64) -> f64) {
+    values.iter_mut().for_each(|value| *value = score(*value));
 }
 
 /// The least and the greatest of `values`.

@@ -1,9 +1,8 @@
 //! One pass of filters, scorers and a picker.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use super::{Context, Filter, NoCandidate, Picker, Scorer, Stamp};
+use super::{Context, Filter, NoCandidate, Picker, Scorer, Stamp, Trace};
 use crate::pool::Endpoint;
 
 /// Which plugin of the config something is.
@@ -35,27 +34,14 @@ pub struct Profile {
     pub picker: Step<dyn Picker>,
 }
 
-/// What happened during a pick, to be recorded once the lock is free.
-#[derive(Default)]
-pub struct Trace {
-    /// llm-d's name for the kind of each step that ran, and the time that it took.
-    pub steps: Vec<(&'static str, Arc<Identity>, Duration)>,
-    /// The destination's candidates and their totals, if this starts as `Some`.
-    pub totals: Option<Vec<(String, f64)>>,
-}
-
-impl Trace {
-    fn time<P: ?Sized, T>(
-        &mut self,
-        kind: &'static str,
-        step: &Step<P>,
-        run: impl FnOnce(&P) -> T,
-    ) -> T {
-        let start = Instant::now();
-        let outcome = run(&step.plugin);
-        self.steps.push((kind, step.identity.clone(), start.elapsed()));
-        outcome
-    }
+/// What the scorers made of the candidates.
+pub(super) struct Scores {
+    /// Σ weight × score for each candidate.
+    pub(super) totals: Vec<f64>,
+    /// A row of candidates for each scorer.
+    pub(super) by_scorer: Vec<f64>,
+    /// Likewise what the scorers went by, if notes are taken.
+    pub(super) inputs: Vec<f64>,
 }
 
 impl Profile {
@@ -69,8 +55,11 @@ impl Profile {
         if candidates.is_empty() {
             return Err(NoCandidate::Subset);
         }
+        let mut before = Vec::new();
         for step in &self.filters {
+            trace.note(|_| before.clone_from(&candidates));
             trace.time("Filter", step, |filter| filter.filter(context, &mut candidates));
+            trace.note(|notes| notes.filtered(&step.identity.name, &before, &candidates));
             if candidates.is_empty() {
                 return Err(if step.plugin.limits_load() {
                     NoCandidate::Busy
@@ -79,40 +68,49 @@ impl Profile {
                 });
             }
         }
-        let totals = self.totals(context, &candidates, trace);
+        let scores = self.score(context, &candidates, trace);
         if let Some(record) = trace.totals.as_mut().filter(|_| context.is_primary) {
             *record = candidates
                 .iter()
                 .map(|it| it.destination().to_owned())
-                .zip(totals.clone())
+                .zip(scores.totals.clone())
                 .collect();
         }
         let lots = context.request.prompt.lots(context.request.model);
         let lot = |index: usize| candidates.get(index).map_or(0, |it| lots(it));
-        let picks = trace.time("Picker", &self.picker, |picker| picker.pick(&totals, &lot));
-        let ranked: Vec<_> =
-            picks.into_iter().filter_map(|index| candidates.get(index).copied()).collect();
-        if ranked.is_empty() { Err(NoCandidate::Filters) } else { Ok(ranked) }
+        let mut picks =
+            trace.time("Picker", &self.picker, |picker| picker.pick(&scores.totals, &lot));
+        picks.retain(|index| *index < candidates.len());
+        if picks.is_empty() {
+            return Err(NoCandidate::Filters);
+        }
+        trace.note(|notes| notes.picked(context, &candidates, &scores, &picks));
+        Ok(picks.into_iter().map(|index| candidates[index]).collect())
     }
 
-    /// Σ weight × score for each candidate.
-    pub(super) fn totals(
+    /// There must be a candidate.
+    pub(super) fn score(
         &self,
         context: &Context<'_>,
         candidates: &[&Endpoint],
         trace: &mut Trace,
-    ) -> Vec<f64> {
+    ) -> Scores {
         let mut totals = vec![0.0; candidates.len()];
-        let mut scores = totals.clone();
-        for (step, weight) in &self.scorers {
-            scores.fill(0.0);
-            trace.time("Scorer", step, |scorer| scorer.score(context, candidates, &mut scores));
-            for (total, score) in totals.iter_mut().zip(&scores) {
+        let mut by_scorer = vec![0.0; candidates.len() * self.scorers.len()];
+        trace.note(|_| context.inputs.open(by_scorer.len()));
+        let rows = by_scorer.chunks_exact_mut(candidates.len());
+        for ((step, weight), scores) in self.scorers.iter().zip(rows) {
+            trace.time("Scorer", step, |scorer| scorer.score(context, candidates, scores));
+            trace.note(|notes| {
+                notes.scored(&step.identity.name, *weight, context.inputs.end_row(scores.len()))
+            });
+            for (total, score) in totals.iter_mut().zip(scores) {
                 // Written so that a NaN from a custom scorer counts as 0.
-                *total += if *score > 0.0 { weight * score.min(1.0) } else { 0.0 };
+                *score = if *score > 0.0 { score.min(1.0) } else { 0.0 };
+                *total += weight * *score;
             }
         }
-        totals
+        Scores { totals, by_scorer, inputs: context.inputs.close() }
     }
 
     /// Tells the plugins the choice, and gathers what they want on the response.

@@ -29,6 +29,8 @@ pub struct Request<'a> {
     pub fingerprint: Option<u64>,
     /// Whether it only holds a pod for a body that will be admitted by itself.
     pub is_reservation: bool,
+    /// Whether it only asks what would happen, so that plugins are not told the choice.
+    pub is_rehearsal: bool,
     /// For a weighted alias, so that each attempt draws alike. By default random.
     pub seed: Option<u64>,
     /// What the queue knows, if the request is in it.
@@ -51,6 +53,7 @@ impl Default for Request<'_> {
             only_if_cached: false,
             fingerprint: None,
             is_reservation: false,
+            is_rehearsal: false,
             seed: None,
             pass: None,
             hold_until: Duration::ZERO,

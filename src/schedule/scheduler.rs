@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::trial::Trial;
 use super::{
-    Context, DEFAULT_PREFIX, Group, Leg, Pick, Plan, Profile, Request, Role, Stamp, Trace,
+    Context, DEFAULT_PREFIX, Group, Leg, Notes, Pick, Plan, Profile, Request, Role, Split, Stamp,
+    Trace,
 };
 use crate::pool::{Booking, Charge, Endpoint, EndpointId, Members, Pool};
 
@@ -47,43 +48,21 @@ struct Choice {
     stamps: Vec<Stamp>,
 }
 
+/// A pick before it is counted.
+struct Choices<'a> {
+    /// With the model that was chosen.
+    request: Request<'a>,
+    split: Option<&'a Split>,
+    primary: Choice,
+    stages: Vec<(Role, Choice)>,
+}
+
 impl Scheduler {
     /// Filters, scores, picks and counts under one lock, so each pick sees the one before.
     pub fn pick(&self, request: Request<'_>, trace: &mut Trace) -> Result<Pick, NoCandidate> {
         let mut booking = self.pool.lock();
-        if booking.members().endpoints().is_empty() {
-            return Err(NoCandidate::EmptyPool);
-        }
-        let aliases = &self.plan.aliases;
-        let mut model = aliases.wanted(&request);
-        let split = aliases.split(model);
-        if let Some(split) = split {
-            let serving = |model: &str| request.allowed(booking.members().serving(model)).count();
-            model =
-                aliases.draw(split, request.seed.unwrap_or_else(|| fastrand::u64(..)), |model| {
-                    serving(model) > 0
-                });
-        }
-        let (request, mut primary) = match aliases.groups.get(model) {
-            Some(group) => self.choose_in_group(&booking, request, group, trace)?,
-            None => {
-                let request = Request { model, ..request };
-                let candidates = hosts(booking.members(), &request);
-                (request, self.choose(&booking, request, None, candidates, trace)?)
-            }
-        };
-        let mut stages = Vec::new();
-        for stage in self.plan.stages.iter().filter(|_| request.prompt.tokens > 0) {
-            let context = Context::new(request, &booking, &self.plan, Some(&stage.profile));
-            if stage.decider.agrees(&context, &primary.endpoint) {
-                let candidates = hosts(booking.members(), &request);
-                // Without a pod for a stage, the destination does that work itself.
-                let choice =
-                    self.choose(&booking, request, Some(&stage.profile), candidates, trace);
-                stages.extend(choice.ok().map(|choice| (stage.role, choice)));
-            }
-        }
-
+        let Choices { request, split, mut primary, stages } =
+            self.choose_all(&booking, request, trace)?;
         if stages.iter().any(|(role, _)| *role == Role::Prefill) {
             primary.work = 0.0;
         }
@@ -119,6 +98,16 @@ impl Scheduler {
         Ok(pick)
     }
 
+    /// The pod that [`Self::pick`] would choose. Nothing is counted or remembered.
+    pub fn rehearse(
+        &self,
+        request: Request<'_>,
+        trace: &mut Trace,
+    ) -> Result<Arc<Endpoint>, NoCandidate> {
+        let request = Request { is_rehearsal: true, ..request };
+        Ok(self.choose_all(&self.pool.lock(), request, trace)?.primary.endpoint)
+    }
+
     /// Counts a request that Envoy sent to `address` without asking. It is load all the same.
     pub fn adopt(&self, address: SocketAddr, now: Duration) -> Pick {
         let mut booking = self.pool.lock();
@@ -127,6 +116,47 @@ impl Scheduler {
             booking.lease(endpoint, Charge { tenant: super::DEFAULT_TENANT, ..Charge::default() });
         let primary = Leg::new(lease, address.to_string(), Vec::new(), now);
         Pick { primary, stages: Vec::new(), split: None, counts_tokens_to_end: false, trial: None }
+    }
+
+    /// Chooses the model, the destination and the pods of any other stages.
+    fn choose_all<'a>(
+        &'a self,
+        booking: &Booking<'_>,
+        request: Request<'a>,
+        trace: &mut Trace,
+    ) -> Result<Choices<'a>, NoCandidate> {
+        if booking.members().endpoints().is_empty() {
+            return Err(NoCandidate::EmptyPool);
+        }
+        let aliases = &self.plan.aliases;
+        let mut model = aliases.wanted(&request);
+        let split = aliases.split(model);
+        if let Some(split) = split {
+            let serving = |model: &str| request.allowed(booking.members().serving(model)).count();
+            model =
+                aliases.draw(split, request.seed.unwrap_or_else(|| fastrand::u64(..)), |model| {
+                    serving(model) > 0
+                });
+        }
+        let (request, primary) = match aliases.groups.get(model) {
+            Some(group) => self.choose_in_group(booking, request, group, trace)?,
+            None => {
+                let request = Request { model, ..request };
+                let candidates = hosts(booking.members(), &request);
+                (request, self.choose(booking, request, None, candidates, trace)?)
+            }
+        };
+        let mut stages = Vec::new();
+        for stage in self.plan.stages.iter().filter(|_| request.prompt.tokens > 0) {
+            let context = Context::new(request, booking, &self.plan, Some(&stage.profile));
+            if stage.decider.agrees(&context, &primary.endpoint) {
+                let candidates = hosts(booking.members(), &request);
+                // Without a pod for a stage, the destination does that work itself.
+                let choice = self.choose(booking, request, Some(&stage.profile), candidates, trace);
+                stages.extend(choice.ok().map(|choice| (stage.role, choice)));
+            }
+        }
+        Ok(Choices { request, split, primary, stages })
     }
 
     /// Takes the best of the group's models for which the filters leave an endpoint.
@@ -174,13 +204,13 @@ impl Scheduler {
             for takes_busy in [false, true] {
                 let is_sound =
                     |it: &&Endpoint| !it.is_avoided(now) || takes_busy && !it.is_ejected();
-                match profile.run(
-                    context,
-                    candidates.iter().copied().filter(is_sound).collect(),
-                    trace,
-                ) {
+                let sound: Vec<_> = candidates.iter().copied().filter(is_sound).collect();
+                trace.note(|notes| notes.filtered("health", &candidates, &sound));
+                match profile.run(context, sound, trace) {
                     // A sick pod is better than none, but not better than a wait for a sound one.
-                    Err(NoCandidate::Subset | NoCandidate::Filters) => {}
+                    Err(NoCandidate::Subset | NoCandidate::Filters) => {
+                        trace.note(Notes::restart_round)
+                    }
                     outcome => return outcome,
                 }
             }
@@ -199,6 +229,7 @@ impl Scheduler {
     ) -> Result<Choice, NoCandidate> {
         let profile = stage.unwrap_or(&self.plan.primary);
         let context = Context::new(request, booking, &self.plan, stage);
+        trace.note(|notes| notes.begin_round(&context, profile, candidates.len()));
         if context.is_primary && !request.is_reservation && !candidates.is_empty() {
             self.plan.limits.check(&request, &candidates)?;
         }
@@ -219,7 +250,11 @@ impl Scheduler {
             destination: ranked.iter().map(|it| it.destination()).collect::<Vec<_>>().join(","),
             tokens,
             work: context.work_on(best),
-            stamps: profile.announce(&context, best),
+            stamps: if request.is_rehearsal {
+                Vec::new()
+            } else {
+                profile.announce(&context, best)
+            },
         })
     }
 }

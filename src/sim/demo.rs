@@ -74,7 +74,10 @@ pub(super) async fn stay_up(envoy: &Path, mode: Mode, config_file: PathBuf) -> a
         "Envoy ({mode}), podpick and four simulated pods are up. Stop them with Ctrl-C. Try:\n"
     );
     println!("  curl -i {} -d '{request}'", envoy.chat_url()?);
-    println!("  curl http://{admin}/api/endpoints");
+    let podpick = sibling_binary()?;
+    println!("  {} status", podpick.display());
+    println!("  {} explain", podpick.display());
     println!("  curl http://{metrics}/metrics");
+    println!("\nThe live page is at http://{admin}/");
     std::future::pending().await
 }

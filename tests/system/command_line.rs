@@ -1,4 +1,4 @@
-//! `podpick check`, and start-up with bad flags or configs.
+//! `podpick check`, help and completions, and start-up with bad flags or configs.
 
 use std::fs;
 use std::net::TcpListener;
@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::support::{CONFIG_HEADER, NO_POD, PODPICK};
 
 /// The exit code and all the output.
-fn podpick(arguments: &[&str]) -> (i32, String) {
+pub fn podpick(arguments: &[&str]) -> (i32, String) {
     let output = Command::new(PODPICK)
         .args(arguments)
         .current_dir(env!("CARGO_MANIFEST_DIR"))
@@ -77,12 +77,48 @@ fn check_reads_the_endpoints_file_or_says_that_it_could_not() {
 }
 
 #[test]
+fn the_hash_follows_what_a_config_means_and_not_how_it_is_written() {
+    let hash =
+        |rest| podpick(&["check", "--hash", "--config-text", &format!("{CONFIG_HEADER}{rest}")]);
+    let plain = hash("plugins: [{type: load-aware-scorer}]");
+    assert_eq!(
+        hash("plugins: # a note\n- {type: load-aware-scorer, parameters: {threshold: 128}}"),
+        plain
+    );
+    assert_ne!(hash("plugins: [{type: load-aware-scorer, parameters: {threshold: 5}}]"), plain);
+}
+
+#[test]
+fn each_command_has_examples_and_bash_completes_it() {
+    let (_, help) = podpick(&["--help"]);
+    let listed = help.lines().skip_while(|it| *it != "Commands:").take_while(|it| !it.is_empty());
+    let names = listed.filter_map(|it| it.strip_prefix("  ")?.split(' ').next());
+    let names: Vec<_> = names.filter(|it| !["", "help"].contains(it)).collect();
+    assert_eq!(names, ["status", "explain", "check", "schema", "completions"]);
+    for name in names {
+        let (_, help) = podpick(&[name, "--help"]);
+        assert!(
+            help.split_once("Examples:").unwrap().1.contains(&format!("podpick {name}")),
+            "{help}"
+        );
+    }
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(podpick explain --b); COMP_CWORD=2
+        _podpick podpick --b explain; echo "${COMPREPLY[@]}""#;
+    assert_eq!(
+        Command::new("bash").args(["-c", script, PODPICK]).output().unwrap().stdout,
+        b"--body\n"
+    );
+    assert!(matches!(podpick(&["completions", "dos"]), (2, output) if output.contains("zsh")));
+}
+
+#[test]
 fn a_bad_start_up_stops_with_its_cause() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = format!("--grpc-port={}", taken.local_addr().unwrap().port());
     let (missing, shipped) =
         (discovering("no-such.yaml"), "--config-file=config/least-loaded.yaml");
-    let cases: [(&[&str], &str); 11] = [
+    let cases: [(&[&str], &str); 12] = [
+        (&[&NO_POD, "--admin-host=pod:9091"], "without a scheme or a port"),
         (&["--lora-info-metric=a"], "set `engineConfigs`"),
         (&[&NO_POD, "--cert-path=no-such"], "cannot read certificates from no-such/tls.crt"),
         (&[], "no endpoints: pass --endpoint HOST:PORT"),

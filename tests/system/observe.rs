@@ -4,7 +4,7 @@ use podpick::sim::envoy::Mode;
 use serde_json::json;
 
 use crate::support::requests::Call;
-use crate::support::{Setup, eventually};
+use crate::support::{NO_POD, Picker, Setup, eventually};
 
 #[tokio::test]
 async fn metrics_and_the_admin_api_show_the_requests_in_flight() {
@@ -41,6 +41,42 @@ async fn metrics_and_the_admin_api_show_the_requests_in_flight() {
     );
     assert_eq!(stack.picker.metric("llm_d_epp_ready_endpoints", &[r#"name="chat""#]).await, 1.0);
     assert!(stack.picker.metric("process_resident_memory_bytes", &[]).await > 1e6);
+}
+
+#[tokio::test]
+async fn the_admin_server_answers_only_to_its_own_names() {
+    let picker = Picker::start(&[&NO_POD, "--admin-host=podpick.internal"]).await;
+    let status =
+        async |call: Call, host| call.header("host", host).send(picker.at.admin).await.status;
+    for path in [
+        "/",
+        "/api/ready",
+        "/api/endpoints",
+        "/api/status",
+        "/api/decisions",
+        "/api/findings",
+        "/api/scale-in",
+    ] {
+        for host in
+            ["localhost", "LOCALHOST:19091", "127.0.0.1:1", "[::1]:1", "podpick.internal:80"]
+        {
+            assert_eq!(status(Call::get(path), host).await, 200, "{path} {host}");
+        }
+        for host in [
+            "site.example",
+            "localhost.site.example",
+            "127.0.0.1.site.example:9091",
+            "localhost@site.example",
+            "",
+        ] {
+            assert_eq!(status(Call::get(path), host).await, 403, "{path} {host}");
+        }
+    }
+    let post = Call::new("POST", "/api/explain", "{}");
+    assert_eq!(status(post.clone(), "localhost").await, 200);
+    assert_eq!(status(post.clone(), "site.example").await, 403);
+    assert_eq!(status(post.header("origin", "http://site.example"), "localhost").await, 403);
+    assert_eq!(Call { http2: true, ..Call::get("/") }.send(picker.at.admin).await.status, 200);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plugins::LoadRef;
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Need, Scorer, score_each};
+use crate::schedule::{Context, Need, Scorer, range, rescale};
 use crate::values::Fraction;
 
 /// Scores 1 for an idle pod, and otherwise maxBusyScore × (max − n) / max, where n is its requests
@@ -32,11 +32,12 @@ impl Default for ActiveRequest {
 }
 
 impl Scorer for ActiveRequest {
-    fn score(&self, _: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
-        let max = f64::from(candidates.iter().map(|it| it.occupancy()).max().unwrap_or(0));
-        score_each(candidates, scores, |endpoint| match endpoint.occupancy() {
-            count if count <= self.idle_threshold => 1.0,
-            count => self.max_busy_score.0 * (max - f64::from(count)) / max,
+    fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
+        context.measure("requests in flight", candidates, scores, |it| it.occupancy().into());
+        let (_, max) = range(scores.iter().copied());
+        rescale(scores, |count| match count <= self.idle_threshold.into() {
+            true => 1.0,
+            false => self.max_busy_score.0 * (max - count) / max,
         });
     }
 

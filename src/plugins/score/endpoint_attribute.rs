@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plugins::references::{attribute, given};
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Need, Scorer, range, score_each};
+use crate::schedule::{Context, Need, Scorer, range, rescale};
 use crate::values::Name;
 
 /// Scores a custom metric, in a line from one end of a range to the other. A pod without it
@@ -66,18 +66,19 @@ impl EndpointAttribute {
 }
 
 impl Scorer for EndpointAttribute {
-    fn score(&self, _: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
+    fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
         let read = attribute(&self.attribute_key);
+        context.measure("custom metric", candidates, scores, |it| read(it).unwrap_or(f64::NAN));
         let (min, max) =
             match self.algorithm.normalization.as_ref().and_then(|it| it.fixed_range.as_ref()) {
                 Some(FixedRange { min, max }) => (*min, *max),
-                None => range(candidates.iter().filter_map(|endpoint| read(endpoint))),
+                None => range(scores.iter().copied().filter(|it| !it.is_nan())),
             };
-        score_each(candidates, scores, |endpoint| match (read(endpoint), &self.algorithm.r#type) {
-            (None, _) => 0.0,
-            (Some(_), _) if min == max => 1.0,
-            (Some(value), Direction::LinearHigherIsBetter) => (value - min) / (max - min),
-            (Some(value), Direction::LinearLowerIsBetter) => (max - value) / (max - min),
+        rescale(scores, |value| match self.algorithm.r#type {
+            _ if value.is_nan() => 0.0,
+            _ if min == max => 1.0,
+            Direction::LinearHigherIsBetter => (value - min) / (max - min),
+            Direction::LinearLowerIsBetter => (max - value) / (max - min),
         });
     }
 

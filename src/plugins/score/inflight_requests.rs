@@ -23,11 +23,12 @@ enum Scope {
 
 impl Scorer for InflightRequests {
     fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
-        for (score, endpoint) in scores.iter_mut().zip(candidates) {
-            *score = f64::from(match self.scope {
-                Scope::Endpoint => endpoint.occupancy(),
-                Scope::Model => context.model_inflight(endpoint),
-            });
+        match self.scope {
+            Scope::Endpoint => context
+                .measure("requests in flight", candidates, scores, |it| it.occupancy().into()),
+            Scope::Model => context.measure("requests for the model", candidates, scores, |it| {
+                context.model_inflight(it).into()
+            }),
         }
         lowest_scores_one(scores);
     }

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Need, Scorer, score_each};
+use crate::schedule::{Context, Need, Scorer, rescale};
 
 /// Scores 1 − the share of a pod's KV cache that is in use.
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -11,7 +11,8 @@ pub struct KvCacheUtilization {}
 
 impl Scorer for KvCacheUtilization {
     fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
-        score_each(candidates, scores, |endpoint| 1.0 - context.load(endpoint).cache_use);
+        context.measure("cache use", candidates, scores, |it| context.load(it).cache_use);
+        rescale(scores, |cache_use| 1.0 - cache_use);
     }
 
     fn needs(&self) -> Vec<Need<'_>> {

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Need, Scorer, score_each};
+use crate::schedule::{Context, Need, Scorer, rescale};
 use crate::values::NotNegative;
 
 const THRESHOLD: f64 = 128.0;
@@ -24,7 +24,8 @@ impl Default for LoadAware {
 impl Scorer for LoadAware {
     fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
         let threshold = self.threshold.or(THRESHOLD);
-        score_each(candidates, scores, |it| 0.5 * (1.0 - context.load(it).waiting / threshold));
+        context.measure("waiting requests", candidates, scores, |it| context.load(it).waiting);
+        rescale(scores, |waiting| 0.5 * (1.0 - waiting / threshold));
     }
 
     fn needs(&self) -> Vec<Need<'_>> {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::plugins::PrefixRef;
 use crate::pool::{Endpoint, EndpointId};
-use crate::schedule::{Context, Need, Scorer, Stamp};
+use crate::schedule::{Context, Need, Scorer, Stamp, rescale};
 
 const SIZE: usize = 1024;
 
@@ -65,8 +65,10 @@ impl Scorer for NoHitLru {
             candidates.iter().map(|it| state.latest.peek(&it.id())).zip(0..).collect();
         order.sort_unstable();
         for (rank, (_, index)) in order.into_iter().enumerate() {
-            scores[index] = 1.0 - rank as f64 / (candidates.len() - 1).max(1) as f64;
+            scores[index] = rank as f64;
         }
+        context.show_input("turn for a cold prompt", scores);
+        rescale(scores, |rank| 1.0 - rank / (candidates.len() - 1).max(1) as f64);
     }
 
     fn needs(&self) -> Vec<Need<'_>> {

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plugins::PrefixRef;
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Need, Scorer, score_each};
+use crate::schedule::{Context, Need, Scorer, rescale};
 use crate::values::{Fraction, NotNegative};
 
 const SCALE_TOKENS: f64 = 8192.0;
@@ -37,8 +37,8 @@ impl Scorer for PrefixCache {
             (self.match_length_weight.0, self.match_length_scale_tokens.or(SCALE_TOKENS));
         let (total, block) =
             (f64::from(matches.total_blocks.max(1)), f64::from(matches.block_tokens));
-        score_each(candidates, scores, |endpoint| {
-            let blocks = f64::from(matches.blocks(endpoint));
+        context.measure("cached blocks", candidates, scores, |it| matches.blocks(it).into());
+        rescale(scores, |blocks| {
             (1.0 - weight) * blocks / total + weight * (blocks * block / scale).min(1.0).powi(2)
         });
     }

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Scorer, lowest_scores_one, score_each};
+use crate::schedule::{Context, Scorer, lowest_scores_one};
 use crate::values::Text;
 
 /// Takes a pod's delay to be (1 + rivals) / speed, and scores the lowest 1 and the highest 0. An
@@ -24,7 +24,7 @@ impl Default for PriorityAware {
 impl Scorer for PriorityAware {
     fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
         let priority = context.request.priority;
-        score_each(candidates, scores, |endpoint| {
+        context.measure("relative delay", candidates, scores, |endpoint| {
             let rivals = match priority {
                 1.. => context
                     .shares(endpoint)

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Need, Scorer, lowest_scores_one_over, score_each};
+use crate::schedule::{Context, Need, Scorer, lowest_scores_one_over};
 
 /// Requests that no engine has reported may well be running. It takes this many to count as fully
 /// worse, so that one of them does not outweigh a cached prefix.
@@ -17,7 +17,7 @@ pub struct Queue {}
 impl Scorer for Queue {
     fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
         let (mut first, mut engines_differ) = (None, false);
-        score_each(candidates, scores, |endpoint| {
+        context.measure("waiting requests", candidates, scores, |endpoint| {
             let snapshot = context.snapshot(endpoint);
             engines_differ |= *first.get_or_insert(snapshot.waiting) != snapshot.waiting;
             snapshot.corrected(endpoint.inflight()).waiting

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Need, Scorer, lowest_scores_one, score_each};
+use crate::schedule::{Context, Need, Scorer, lowest_scores_one};
 
 /// Scores (max − r) / (max − min), where r is the requests that a pod's engine is running.
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -11,7 +11,7 @@ pub struct RunningRequests {}
 
 impl Scorer for RunningRequests {
     fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
-        score_each(candidates, scores, |endpoint| context.load(endpoint).running);
+        context.measure("running requests", candidates, scores, |it| context.load(it).running);
         lowest_scores_one(scores);
     }
 

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plugins::LoadRef;
 use crate::pool::Endpoint;
-use crate::schedule::{Context, Need, Scorer, score_each};
+use crate::schedule::{Context, Need, Scorer, rescale};
 use crate::values::NotNegative;
 
 const THRESHOLD: f64 = 4_194_304.0;
@@ -30,9 +30,10 @@ impl Scorer for TokenLoad {
     fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
         let (threshold, charge) =
             (self.queue_threshold_tokens.or(THRESHOLD), context.token_charge());
-        score_each(candidates, scores, |it| {
-            1.0 - (it.inflight_tokens() + charge(it)) as f64 / threshold
+        context.measure("tokens in flight", candidates, scores, |it| {
+            (it.inflight_tokens() + charge(it)) as f64
         });
+        rescale(scores, |tokens| 1.0 - tokens / threshold);
     }
 
     fn needs(&self) -> Vec<Need<'_>> {
