@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Prints the path of a program that `make e2e` needs: the one on PATH, else one that it installs
-# into target/ from conda-forge or Debian.
+# into target/ from conda-forge or Debian. Chromium needs system libraries, so .ci/run installs it.
 set -euo pipefail
 
 program=$1
@@ -11,6 +11,7 @@ case $program in
   kube-apiserver | kube-controller-manager) package=kubernetes-server=1.34 ;;
   kubectl) package=kubernetes-client ;;
   helm) package=kubernetes-helm ;;
+  chromium) echo "chromium is not on PATH; on Debian: apt-get install chromium" >&2 && exit 1 ;;
   *) echo "hack/tool.sh does not know $program" >&2 && exit 1 ;;
 esac
 tools="$(cd "$(dirname "$0")/.." && pwd)/target/tools"

@@ -30,7 +30,8 @@ impl Reloader<'_> {
         let mut plan = self.config.plan.clone();
         self.rules.borrow_and_update().add_to(&mut plan);
         let pool = router.routing().scheduler.pool.clone();
-        router.set_routing(Routing::new(pool, plan, self.config.handling.clone()));
+        let routing = Routing::new(pool, plan, self.config.handling.clone());
+        router.set_routing(routing.made_from(&self.config));
     }
 
     /// Returns only an error.

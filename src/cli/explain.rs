@@ -110,19 +110,17 @@ fn render(request: Explanation) -> String {
         .filter_map(|(name, it)| Some(format!("{name} {}", period(it?))))
         .collect();
     let when = |id: &String| format!("{id}, {} ago", period(seconds.ago));
+    let prompt = match request.prompt_tokens {
+        0 => String::new(),
+        1 => "1 token".into(),
+        count => format!("{count} tokens"),
+    };
     let facts = [
         ("Request", Some(&request.id).filter(|it| !it.is_empty()).map(when).unwrap_or_default()),
         ("Outcome", request.summary),
         ("Path", request.path),
         ("Model", request.model),
-        (
-            "Prompt",
-            if request.prompt_tokens > 0 {
-                format!("{} tokens", request.prompt_tokens)
-            } else {
-                String::new()
-            },
-        ),
+        ("Prompt", prompt),
         ("Tenant", format!("{tenant}, priority {priority}")),
         ("Time", times.join(", ")),
         ("Config", request.config.unwrap_or_default()),

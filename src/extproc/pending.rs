@@ -150,3 +150,46 @@ impl Job for Queued {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::load;
+    use crate::extproc::{BodyMode, Modes, Settings};
+    use crate::observe::{FlowMetrics, RequestMetrics};
+    use crate::pool::fixtures::pool;
+
+    #[tokio::test]
+    async fn only_an_attempt_after_the_arrival_looks_the_prompt_up_again() {
+        let (pool, config, registry) = (pool(1), load("").unwrap(), prometheus::Registry::new());
+        let settings = Settings {
+            assumed_modes: Modes { request: BodyMode::None, response: BodyMode::None },
+            max_body_bytes: 9999,
+            memory_budget: 99999,
+            honours_subset: false,
+            emits_scores: false,
+            sample_one_in: 0,
+        };
+        let metrics = Arc::new(RequestMetrics::register(pool.clone(), &registry).unwrap());
+        let flows = FlowMetrics::register("", &registry).unwrap();
+        let flow = flows.begin(&metrics, &Default::default()).flow.clone();
+        let router = Arc::new(Router::new(
+            Routing::new(pool, config.plan, config.handling),
+            settings,
+            metrics,
+            flows,
+        ));
+        let body = format!(r#"{{"prompt":"{}"}}"#, "a".repeat(4000));
+        let body = Body::read(body.into(), Headers::NONE, 9999).unwrap();
+        let mut request = Box::new(Pending::new(router.routing(), Headers::default(), None, body));
+        request.prepare().await;
+        let arrived = Duration::from_secs(1);
+        let mut job = Queued { router, request, flow, bytes: 0, arrived };
+        // Each attempt leaves the prompt on the pod, for a later look-up to find.
+        let finds_it = |now| {
+            job.attempt(&Pass { now, held: Vec::new() }).unwrap().unwrap();
+            job.request.prompt.lookups("").any(|it| it.matches.most_tokens() > 0)
+        };
+        assert_eq!([arrived, arrived, arrived * 2].map(finds_it), [false, false, true]);
+    }
+}

@@ -7,6 +7,7 @@ mod picking;
 mod prioritizing;
 mod queueing;
 mod reading;
+mod recording;
 mod scraping;
 mod sharing;
 mod soaking;
@@ -90,6 +91,7 @@ pub(super) async fn run(envoy: &Path, flags: BenchFlags) -> anyhow::Result<()> {
     let mut report = Report { flags, tables: Vec::new(), missed: Vec::new() };
     reading::run(&mut report)?;
     picking::run(&mut report)?;
+    recording::run(&mut report)?;
     queueing::run(&mut report)?;
     indexing::run(&mut report)?;
     scraping::run(&mut report).await?;

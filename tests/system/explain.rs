@@ -115,6 +115,20 @@ schedulingProfiles:
 }
 
 #[tokio::test]
+async fn a_record_names_the_config_that_was_in_force() {
+    let stack = Setup { pods: 1, ..Setup::new(Mode::Lean) }.start().await;
+    stack.send(chat("before")).await;
+    fs::write(&stack.config, stack.config_with("- type: queue-scorer")).unwrap();
+    let (_, hash) = podpick(&["check", "--hash", stack.config.to_str().unwrap()]);
+    eventually(hash.trim(), async || ask(&stack, &["status"])["config"].clone()).await;
+    stack.send(chat("after")).await;
+    assert_eq!(ask(&stack, &["explain", "after"])["config"], hash.trim());
+    let before = ask(&stack, &["explain", "before"]);
+    assert_ne!(before["config"], hash.trim());
+    assert_eq!(before["rounds"][0]["scorers"][0]["input"], "expected cost in seconds");
+}
+
+#[tokio::test]
 async fn each_way_to_fail_leaves_a_record() {
     let flags = &["--max-body-size=2000"];
     let stack =

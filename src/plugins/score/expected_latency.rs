@@ -49,7 +49,7 @@ impl Scorer for ExpectedLatency {
     fn score(&self, context: &Context<'_>, candidates: &[&Endpoint], scores: &mut [f64]) {
         let (length, now) = (context.request.prompt.tokens, context.request.now);
         if length == 0 || !candidates.iter().any(|it| it.is_measured()) {
-            score_each(candidates, scores, |it| it.occupancy().into());
+            context.measure("requests in flight", candidates, scores, |it| it.occupancy().into());
             return lowest_scores_one(scores);
         }
         score_each(candidates, scores, |it| it.backlog().pace());
@@ -75,6 +75,7 @@ impl Scorer for ExpectedLatency {
                 + pace * (held + own + crowding)
                 + typical * prefill_work(cached, most_cached);
         }
+        context.show_input("expected cost in seconds", scores);
         lowest_scores_one(scores);
     }
 

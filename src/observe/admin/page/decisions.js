@@ -1,9 +1,9 @@
 // The latest requests, and the reasons for one of them.
 
-import { NONE, bar, element, fill, name, number, period, span, table } from "./parts.js";
+import { NONE, bar, byId, element, fill, name, number, period, span, table } from "./parts.js";
 
 // Until one is chosen, the reasons are those of the latest request.
-let isPinned = false;
+let pinned = null;
 
 const fullScore = (round) => round.scorers.reduce((sum, it) => sum + it.weight, 0);
 const scoreBar = (score, full) => (score == null ? NONE : [score.toFixed(2), bar(score / full)]);
@@ -48,7 +48,7 @@ function explain(request) {
     Request: request.id,
     Outcome: span(request.failed ? "bad" : "", request.summary),
     Model: request.model,
-    Prompt: request.promptTokens > 0 && `${number(request.promptTokens)} tokens, to ${request.path}`,
+    Prompt: request.promptTokens > 0 && `${number(request.promptTokens)} token${request.promptTokens > 1 ? "s" : ""}, to ${request.path}`,
     Tenant: `${request.tenant}, priority ${request.priority}`,
     Time: times.filter(([, it]) => it != null).map(([what, it]) => `${what} ${period(it)}`).join(", "),
     Config: request.config,
@@ -58,24 +58,33 @@ function explain(request) {
 }
 
 export function pin(request) {
-  isPinned = true;
+  pinned = request;
   explain(request);
 }
 
 export function unpin() {
-  isPinned = false;
+  pinned = null;
 }
 
+// The id of the chosen request, while there is more to learn of it.
+export const openPinnedId = () => pinned?.seconds?.toEnd === null && pinned.id;
+
 export function showMissing(message) {
-  isPinned = true;
+  pinned = {};
   fill("decision", element("p", { className: "warn" }, message));
 }
 
 const total = (place) => ({ rounds: [round] }) =>
   round ? scoreBar(round.leaders[place]?.total, fullScore(round)) : NONE;
 
+// Emptying the search box goes back to the latest request.
+function choose(request) {
+  byId("id").value = request.id || NONE;
+  pin(request);
+}
+
 const COLUMNS = [
-  { title: "Request", cell: (it) => element("button", { onclick: () => pin(it) }, name(it.id)) },
+  { title: "Request", cell: (it) => element("button", { onclick: () => choose(it) }, name(it.id)) },
   { title: "Model", cell: (it) => name(it.model) },
   { title: "Pod", cell: (it) => name(it.pod?.name ?? "") },
   { title: "Outcome", cell: (it) => span(it.failed ? "bad" : "", it.seconds.toEnd == null ? it.outcome : (it.status ?? it.outcome)) },
@@ -85,5 +94,5 @@ const COLUMNS = [
 
 export function showDecisions(decisions) {
   fill("decisions", table(COLUMNS, decisions, "No such requests yet."));
-  if (!isPinned && decisions.length > 0) explain(decisions[0]);
+  if (!pinned && decisions.length > 0) explain(decisions[0]);
 }

@@ -1,6 +1,6 @@
 // Asks the admin API every two seconds, and draws what it says.
 
-import { pin, showDecisions, showMissing, unpin } from "./decisions.js";
+import { openPinnedId, pin, showDecisions, showMissing, unpin } from "./decisions.js";
 import { byId, chart, element, fill, name, number, span, table } from "./parts.js";
 import { showPods } from "./pods.js";
 
@@ -15,12 +15,14 @@ async function ask(path) {
   return answer;
 }
 
+const find = (id) => ask(`decisions/${encodeURIComponent(id)}`).then(pin, (error) => showMissing(error.message));
+
 function showCharts({ stepSeconds, samples }) {
   const tile = (title, read, className = "") => {
     const values = samples.map(read);
     const top = Math.max(0, ...values);
     const caption = [element("b", {}, number(values.at(-1), 1)), title, span("quiet", `peak ${number(top, 1)}`)];
-    const properties = { className: top > 0 ? className : "", title: "The last minute" };
+    const properties = { className: values.at(-1) > 0 ? className : "", title: `The last ${values.length * stepSeconds} s` };
     return element("figure", properties, element("figcaption", {}, caption), chart(values, top));
   };
   fill(
@@ -60,6 +62,7 @@ async function refresh() {
     showModels(status);
     showFindings(status.findings);
     showDecisions(decisions);
+    if (openPinnedId()) await find(openPinnedId());
     fill("link", span("quiet", `Updated at ${new Date().toLocaleTimeString()}`));
     document.body.classList.remove("stale");
   } catch (error) {
@@ -79,7 +82,7 @@ byId("failed").onchange = refresh;
 byId("find").onsubmit = (event) => {
   event.preventDefault();
   const id = byId("id").value.trim();
-  if (!id) return unpin();
-  ask(`decisions/${encodeURIComponent(id)}`).then(pin, (error) => showMissing(error.message));
+  if (id) find(id);
 };
+byId("id").oninput = () => byId("id").value || unpin();
 keepRefreshing();

@@ -52,18 +52,17 @@ export function bar(share) {
   return span("bar", filled);
 }
 
-// The values end at the right edge, and `slots` of them fill the width.
-export function chart(values, top, slots = 30) {
+export function chart(values, top) {
   const shape = (tag, attributes) => {
     const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
     Object.entries(attributes).forEach((pair) => node.setAttribute(...pair));
     return node;
   };
-  const shown = values.slice(-slots);
-  const start = slots - shown.length;
-  const points = shown.map((it, index) => `${start + index},${1 - it / (top || 1)}`).join(" ");
-  const svg = shape("svg", { viewBox: `0 0 ${slots - 1} 1`, preserveAspectRatio: "none" });
-  svg.append(shape("polygon", { points: `${start},1 ${points} ${slots - 1},1` }), shape("polyline", { points }));
+  const line = values.length === 1 ? [...values, ...values] : values;
+  const end = Math.max(1, line.length - 1);
+  const points = line.map((it, index) => `${index},${1 - it / (top || 1)}`).join(" ");
+  const svg = shape("svg", { viewBox: `0 0 ${end} 1`, preserveAspectRatio: "none" });
+  svg.append(shape("polygon", { points: `0,1 ${points} ${end},1` }), shape("polyline", { points }));
   return svg;
 }
 

@@ -70,8 +70,10 @@ function draw() {
   const all = columns();
   const { key } = all.find((it) => it.title === view.sortedBy);
   const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : (a ?? -1) - (b ?? -1));
+  // Where not all fit, the busiest are the ones to see.
+  const byShare = (a, b) => view.pods.length > FIRST_ROWS && compare(b.share, a.share);
   const pods = view.pods.filter(isWanted)
-    .sort((a, b) => view.direction * compare(key(a), key(b)) || compare(a.name, b.name));
+    .sort((a, b) => view.direction * compare(key(a), key(b)) || byShare(a, b) || compare(a.name, b.name));
   fill("pods", table(all.map(sortable), pods.slice(0, view.rows), wanted ? "No pod matches." : "The pool has no pods."));
 
   const left = pods.length - view.rows;
@@ -84,7 +86,8 @@ export function showPods(pods) {
   const count = (condition) => pods.filter((pod) => pod.condition === condition).length;
   fill("conditions", WORST_FIRST.filter(count).map((it) => span(it, `${number(count(it))} ${it}`)));
   const top = most(pods.map((pod) => pod.inflight));
-  fill("map", pods.length > FIRST_ROWS && pods.map((pod) => square(pod, top)));
+  const legend = element("small", { className: "quiet" }, `A square for each pod. The strongest blue is ${number(top)} in flight.`);
+  fill("map", pods.length > FIRST_ROWS && [pods.map((pod) => square(pod, top)), legend]);
   draw();
 }
 
