@@ -34,8 +34,8 @@ use crate::observe::{FlowMetrics, Readiness, RequestMetrics, admin, health, metr
 use crate::plugins::PluginType;
 use crate::pool::Pool;
 use crate::scrape::Scraper;
-use crate::tls;
 use crate::yaml::Source;
+use crate::{replicas, tls};
 
 /// llm-d's. Gateways go on sending to a pod for a while after it has turned unready.
 const DRAIN_IN_KUBERNETES: Duration = Duration::from_secs(30);
@@ -82,6 +82,7 @@ async fn serve(
     let ports = Ports::open(&flags).await?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
+    config.sharing.iter().for_each(|_| replicas::await_warm_up(&readiness));
     let (rules, latest_rules) = watch::channel(Rules::default());
     let (roster, latest_roster) = watch::channel(Roster::default());
     let outputs = Outputs { pool: pool.clone(), rules, roster, readiness: readiness.clone() };
@@ -105,7 +106,7 @@ async fn serve(
     export.into_iter().for_each(|export| router.decisions.trace_with(export.tracer()));
     let dispatcher = router.clone();
     std::thread::Builder::new().name("dispatch".into()).spawn(move || dispatcher.dispatch())?;
-    sharing::start(&config, &flags.pool, &router, &readiness, &registry).await?;
+    sharing::start(&config, &flags.pool, &router, &readiness, &registry)?;
     let (file, deletion_cost) =
         (flags.config.config_file.clone().zip(Some(source)), config.deletion_cost);
     let reloading = Reloader { file, config, types, rules: latest_rules, hangups }

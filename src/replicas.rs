@@ -101,6 +101,11 @@ struct Replica {
     has_failed: bool,
 }
 
+/// Keeps the picker unready until the thread has warmed it up.
+pub(crate) fn await_warm_up(readiness: &Readiness) {
+    readiness.wait(WARM_UP, "learning from the store where recent prompts went".into());
+}
+
 /// Starts the thread. `scope` names the pool.
 pub(crate) fn start(
     sharing: &Sharing,
@@ -119,7 +124,6 @@ pub(crate) fn start(
         has_failed: false,
     };
     replica.metrics.replicas.set(1);
-    readiness.wait(WARM_UP, "learning from the store where recent prompts went".into());
     let (sharing, readiness) = (sharing.clone(), readiness.clone());
     std::thread::Builder::new()
         .name("replicas".into())
@@ -156,7 +160,7 @@ impl Replica {
         let outcome = self.store.exchange(&ours);
         match (&outcome, std::mem::replace(&mut self.has_failed, outcome.is_err())) {
             (Err(error), false) => {
-                tracing::warn!("routing by local state, as the store fails: {error:#}")
+                tracing::warn!("routing by local state, as the store fails: {error}")
             }
             (Ok(_), true) => tracing::info!("the store works again"),
             _ => {}

@@ -10,7 +10,7 @@ use crate::extproc::Router;
 use crate::observe::Readiness;
 use crate::{cache_events, replicas};
 
-pub(super) async fn start(
+pub(super) fn start(
     config: &Config,
     flags: &PoolFlags,
     router: &Arc<Router>,

@@ -72,6 +72,7 @@ fn scorers_count_every_replica_s_requests_and_reports_only_their_own() {
 #[test]
 fn a_lost_record_is_made_good_and_a_silent_replica_expires() {
     let [mut a, mut b] = pickers("{type: expected-latency-scorer}");
+    a.tell(&mut b, 1);
     let (first, _second) =
         (a.scheduler.send_to(1, "abcdefghij"), a.scheduler.send_to(2, "klmnopqrst"));
     a.tell(&mut b, 1);

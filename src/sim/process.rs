@@ -63,7 +63,11 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) -> nix::Result<()> {
-        nix::sys::signal::kill(Pid::from_raw(self.child.id().cast_signed()), signal)
+        nix::sys::signal::kill(self.id(), signal)
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_raw(self.child.id().cast_signed())
     }
 
     /// `None` while it runs.
@@ -71,15 +75,9 @@ impl Process {
         self.child.try_wait()
     }
 
-    /// User and system time of its live threads, to the nanosecond. Linux only.
+    /// User and system time, to the nanosecond.
     pub fn cpu_time(&self) -> anyhow::Result<Duration> {
-        let mut total = Duration::ZERO;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
-            let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
-            total +=
-                Duration::from_nanos(statistics.split(' ').next().unwrap_or_default().parse()?);
-        }
-        Ok(total)
+        Ok(nix::time::clock_getcpuclockid(self.id())?.now()?.into())
     }
 
     /// The most memory that it has had resident, in bytes. Linux only.

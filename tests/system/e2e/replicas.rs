@@ -282,7 +282,7 @@ async fn the_password_and_certificates_come_from_files_and_a_refusal_does_not_st
     eventually(1.0, async || gauge(&picker, "podpick_store_up").await).await;
     let log = picker.process.log();
     assert!(
-        log.contains("uthentication") && !log.contains("s3cret") && !log.contains("stale"),
+        log.matches("WRONGPASS").count() == 1 && !log.contains("s3cret") && !log.contains("stale"),
         "{log}"
     );
 }
