@@ -1,8 +1,9 @@
 //! The ext_proc server. Envoy opens one gRPC stream for each HTTP request.
 
+mod bulk;
 mod exchange;
 mod flight;
-mod framing;
+pub(crate) mod framing;
 mod inbound;
 mod incoming;
 mod mode;

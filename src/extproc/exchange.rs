@@ -20,6 +20,7 @@ use futures_util::future::BoxFuture;
 use tonic::{Code, Status};
 
 use self::sampling::Sampling;
+use super::bulk::LARGE_BYTES;
 use super::flight::Flight;
 use super::incoming::Incoming;
 use super::outbox::Outbox;
@@ -47,6 +48,8 @@ pub(super) struct Exchange {
     /// For a body that is in the outbox.
     claim: Option<Claim>,
     has_extended_timeout: bool,
+    /// Or compressed, and so perhaps large.
+    is_body_large: bool,
     meter: StreamMeter,
 }
 
@@ -95,6 +98,7 @@ impl Exchange {
             outbox: Outbox::default(),
             claim: None,
             has_extended_timeout: false,
+            is_body_large: false,
         }
     }
 
@@ -182,6 +186,11 @@ impl Exchange {
             }
         }
         Poll::Ready(())
+    }
+
+    /// Whether [`Self::poll_route`] has a large body to read or to edit.
+    pub(super) fn is_deciding_on_much(&self) -> bool {
+        self.is_body_large && matches!(self.stage, Stage::Deciding(..))
     }
 
     /// Tells how the stream ends, if it is we who end it.
@@ -295,6 +304,8 @@ impl Exchange {
             replace(&mut self.stage, Stage::Forwarded)
         {
             request.claim.finish_upload();
+            self.is_body_large =
+                request.body.len() > LARGE_BYTES || request.headers.encoding().is_some();
             let route = self.router.clone().route(request, reserved.is_some());
             self.stage = Stage::Deciding(route.boxed(), waiting);
         }

@@ -13,7 +13,7 @@ const PREFIX_BYTES: usize = 5;
 const MAX_RESERVED_BYTES: usize = 64 << 20;
 
 /// Appends one message to `out`.
-pub(super) fn encode(message: &impl Message, out: &mut Vec<u8>) {
+pub(crate) fn encode(message: &impl Message, out: &mut Vec<u8>) {
     let length = message.encoded_len();
     out.reserve(PREFIX_BYTES + length);
     out.put_u8(0);

@@ -1,7 +1,8 @@
 //! The gRPC service: a thin shell that moves bytes between a stream and its [`Exchange`].
 
 use std::convert::Infallible;
-use std::future::{Ready, ready};
+use std::future::{Ready, poll_fn, ready};
+use std::mem::replace;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -10,16 +11,18 @@ use std::time::Instant;
 use bytes::Bytes;
 use envoy_types::pb::envoy::service::ext_proc::v3::ProcessingRequest;
 use envoy_types::pb::envoy::service::ext_proc::v3::external_processor_server::SERVICE_NAME;
+use futures_util::FutureExt;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body::{Body as _, Frame};
 use prost::Message;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::{Code, Status};
 
-use super::Router;
 use super::exchange::Exchange;
 use super::framing::{self, Deframed, Deframer};
+use super::{Router, bulk};
 
 /// Replies that are ready together go out together, up to about this size.
 const BATCH_BYTES: usize = 32 << 10;
@@ -45,12 +48,14 @@ impl tower_service::Service<Request<Body>> for ExtProc {
         if !request.uri().path().ends_with("/Process") {
             return ready(Ok(Status::unimplemented("the only method is Process").into_http()));
         }
-        let mut response = Response::new(Body::new(Replies {
+        let stream = Box::new(Stream {
             inbound: request.into_body(),
             deframer: Deframer::default(),
+            message: None,
             exchange: Exchange::new(self.0.clone(), Instant::now()),
             state: State::Open,
-        }));
+        });
+        let mut response = Response::new(Body::new(Replies::Here(stream)));
         response
             .headers_mut()
             .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
@@ -58,11 +63,50 @@ impl tower_service::Service<Request<Body>> for ExtProc {
     }
 }
 
-/// The response body. It reads a message only when the replies before it have been taken, so
-/// back-pressure needs no queue, and the server drops it, with the lease, when the stream ends.
-struct Replies {
+/// The response body. The server drops it, with the lease, when the stream ends.
+enum Replies {
+    Here(Box<Stream>),
+    /// On a [`bulk`] thread, until it has its next frame.
+    Away(AbortOnDropHandle<(Box<Stream>, Output)>),
+    Lost,
+}
+
+type Output = Option<Result<Frame<Bytes>, Status>>;
+
+impl http_body::Body for Replies {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Output> {
+        if let Self::Here(stream) = &mut *self {
+            let output = stream.poll_output(context, false);
+            if output.is_ready() || !stream.is_next_step_long() {
+                return output;
+            }
+            if let Self::Here(mut stream) = replace(&mut *self, Self::Lost) {
+                *self = Self::Away(bulk::spawn(async move {
+                    let output = poll_fn(|context| stream.poll_output(context, true)).await;
+                    (stream, output)
+                }));
+            }
+        }
+        let Self::Away(task) = &mut *self else { return Poll::Ready(None) };
+        let output;
+        (*self, output) = match ready!(task.poll_unpin(context)) {
+            Ok((stream, output)) => (Self::Here(stream), output),
+            Err(error) => (Self::Lost, Some(Err(Status::internal(error.to_string())))),
+        };
+        Poll::Ready(output)
+    }
+}
+
+/// It reads a message only when the replies before it have been taken, so back-pressure needs no
+/// queue.
+struct Stream {
     inbound: Body,
     deframer: Deframer,
+    /// Whole, and not yet decoded.
+    message: Option<Bytes>,
     exchange: Exchange,
     state: State,
 }
@@ -73,9 +117,19 @@ enum State {
     Closed,
 }
 
-impl Replies {
+impl Stream {
+    fn is_next_step_long(&self) -> bool {
+        self.message.as_ref().is_some_and(|it| it.len() > bulk::LARGE_BYTES)
+            || self.exchange.is_deciding_on_much()
+    }
+
     /// Takes one step with the inbound bytes. An error is the status to close with, even OK.
     fn poll_inbound(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        if let Some(bytes) = self.message.take() {
+            let message = ProcessingRequest::decode(bytes)
+                .map_err(|error| Status::invalid_argument(error.to_string()))?;
+            return Poll::Ready(self.exchange.receive(message, Instant::now()));
+        }
         let is_deciding = self.exchange.poll_route(context).is_pending();
         if self.exchange.has_reply() {
             return Poll::Ready(Ok(()));
@@ -91,11 +145,7 @@ impl Replies {
         }
         match self.deframer.next()? {
             Deframed::Length(length) => self.exchange.expect(length),
-            Deframed::Message(bytes) => {
-                let message = ProcessingRequest::decode(bytes)
-                    .map_err(|error| Status::invalid_argument(error.to_string()))?;
-                self.exchange.receive(message, Instant::now())?;
-            }
+            Deframed::Message(bytes) => self.message = Some(bytes),
             Deframed::NeedsInput => return self.poll_input(context),
         }
         Poll::Ready(Ok(()))
@@ -109,23 +159,17 @@ impl Replies {
         self.deframer.feed(frame.into_data().unwrap_or_default());
         Poll::Ready(Ok(()))
     }
-}
 
-impl http_body::Body for Replies {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+    /// Without `may_take_long`, it is also pending before a long step, and nothing will wake it.
+    fn poll_output(&mut self, context: &mut Context<'_>, may_take_long: bool) -> Poll<Output> {
         let mut batch = Vec::new();
         while batch.len() < BATCH_BYTES && matches!(self.state, State::Open) {
             if let Some(reply) = self.exchange.next_reply() {
                 framing::encode(&reply, &mut batch);
                 continue;
             }
-            match self.poll_inbound(context) {
+            let must_leave = !may_take_long && self.is_next_step_long();
+            match if must_leave { Poll::Pending } else { self.poll_inbound(context) } {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(status)) => self.state = State::Closing(status),
                 Poll::Pending if batch.is_empty() => return Poll::Pending,
@@ -135,7 +179,7 @@ impl http_body::Body for Replies {
         if !batch.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(batch.into()))));
         }
-        let State::Closing(status) = std::mem::replace(&mut self.state, State::Closed) else {
+        let State::Closing(status) = replace(&mut self.state, State::Closed) else {
             return Poll::Ready(None);
         };
         self.exchange.close(status.code());

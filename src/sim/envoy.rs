@@ -152,7 +152,7 @@ pub struct Envoy {
 
 impl Envoy {
     pub fn chat_url(&self) -> anyhow::Result<Uri> {
-        Ok(format!("http://{}/v1/chat/completions", self.address).parse()?)
+        super::load::chat_url(self.address)
     }
 }
 

@@ -20,18 +20,22 @@ pub async fn valkey(binary: &Path, address: SocketAddr, flags: &[&str]) -> anyho
     Process::start(command.args(["--save", ""]).args(flags), address).await
 }
 
-/// Adds the header, and a syncer if there is a `store`, to the rest of a config.
-pub fn config_flag(mut config: Value, store: Option<SocketAddr>) -> String {
+/// Adds the header, and perhaps a plugin, to the rest of a config.
+pub(super) fn whole_config(mut config: Value, plugin: Option<Value>) -> Value {
     (config["apiVersion"], config["kind"]) =
         (json!("llm-d.ai/v1alpha1"), json!("EndpointPickerConfig"));
-    if let Some(store) = store {
-        let syncer =
-            json!({"type": "valkey-syncer", "parameters": {"url": format!("redis://{store}")}});
-        config["plugins"] =
-            config["plugins"].as_array().into_iter().flatten().cloned().chain([syncer]).collect();
+    config["plugins"] =
+        config["plugins"].as_array().into_iter().flatten().cloned().chain(plugin).collect();
+    config
+}
+
+/// Adds the header, and a syncer if there is a `store`, to the rest of a config.
+pub fn config_flag(mut config: Value, store: Option<SocketAddr>) -> String {
+    let syncer = store.map(|store| {
         config["dataLayer"]["crossReplicaSyncerPluginRef"] = json!("valkey-syncer");
-    }
-    format!("--config-text={config}")
+        json!({"type": "valkey-syncer", "parameters": {"url": format!("redis://{store}")}})
+    });
+    format!("--config-text={}", whole_config(config, syncer))
 }
 
 pub struct Fleet {

@@ -1,6 +1,7 @@
 //! The load driver: a fixed number of clients, each sending its next request when the last ends.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use comfy_table::Table;
 use futures_util::future::{join_all, try_join_all};
-use http::{Request, Uri, header};
+use http::{Request, Uri};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -27,6 +28,10 @@ pub fn client(http2: bool) -> Client {
     hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .http2_only(http2)
         .build(connector)
+}
+
+pub(super) fn chat_url(address: SocketAddr) -> anyhow::Result<Uri> {
+    Ok(format!("http://{address}/v1/chat/completions").parse()?)
 }
 
 /// Requests to send.
@@ -53,12 +58,22 @@ pub struct Outcome {
 impl Load {
     /// Stops at the first request that fails, since figures that include failures mean little.
     pub async fn run(&self, url: &Uri) -> anyhow::Result<Outcome> {
+        self.run_with(url, Bytes::clone).await
+    }
+
+    /// `vary` makes each request's body from the load's.
+    pub(super) async fn run_with(
+        &self,
+        url: &Uri,
+        vary: fn(&Bytes) -> Bytes,
+    ) -> anyhow::Result<Outcome> {
         let (client, started, start) = (client(false), AtomicUsize::new(0), Instant::now());
         let one_client = async || {
             let mut samples = Vec::new();
             while started.fetch_add(1, Relaxed) < self.requests {
+                let load = Self { body: vary(&self.body), ..*self };
                 samples
-                    .push(tokio::time::timeout(REQUEST_TIMEOUT, self.send(&client, url)).await??);
+                    .push(tokio::time::timeout(REQUEST_TIMEOUT, load.send(&client, url)).await??);
             }
             anyhow::Ok(samples)
         };
@@ -79,12 +94,12 @@ impl Load {
     }
 
     pub(super) async fn send(&self, client: &Client, url: &Uri) -> anyhow::Result<Sample> {
-        let request = Request::post(url).header(header::CONTENT_TYPE, "application/json");
-        let request =
-            self.header.into_iter().fold(request, |it, (name, value)| it.header(name, value));
+        let mut request = Request::post(url).body(self.body.clone().into())?;
+        for (name, value) in [("content-type", "application/json")].into_iter().chain(self.header) {
+            request.headers_mut().insert(name, value.parse()?);
+        }
         let start = Instant::now();
-        let (head, mut body) =
-            client.request(request.body(self.body.clone().into())?).await?.into_parts();
+        let (head, mut body) = client.request(request).await?.into_parts();
         ensure!(
             head.status.is_success(),
             "{}: {:?}",

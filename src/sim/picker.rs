@@ -28,14 +28,32 @@ impl Addresses {
         })
     }
 
-    pub fn flags(&self) -> [String; 5] {
+    /// Those that llm-d's picker has too.
+    pub(super) fn port_flags(&self) -> [String; 3] {
         [
-            format!("--bind-address={}", self.grpc.ip()),
             format!("--grpc-port={}", self.grpc.port()),
             format!("--grpc-health-port={}", self.health.port()),
             format!("--metrics-port={}", self.metrics.port()),
-            format!("--admin-address={}", self.admin),
         ]
+    }
+
+    pub fn flags(&self) -> [String; 5] {
+        let [grpc, health, metrics] = self.port_flags();
+        let admin = format!("--admin-address={}", self.admin);
+        [format!("--bind-address={}", self.grpc.ip()), grpc, health, metrics, admin]
+    }
+
+    /// The sum of the series that begin with `name`, which may go on into their labels.
+    pub(super) async fn metric(&self, name: &str) -> anyhow::Result<f64> {
+        let page = self.metrics_page().await?;
+        let series = page
+            .lines()
+            .filter_map(|it| it.strip_prefix(name))
+            .filter(|it| it.starts_with([' ', '{']));
+        let values: Vec<_> =
+            series.filter_map(|it| it.rsplit(' ').next()?.parse::<f64>().ok()).collect();
+        anyhow::ensure!(!values.is_empty(), "the picker has no {name}");
+        Ok(values.iter().sum())
     }
 
     pub(super) async fn metrics_page(&self) -> anyhow::Result<String> {

@@ -1,5 +1,8 @@
 //! Request bodies of a given size.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
 use serde_json::json;
 
@@ -38,4 +41,13 @@ pub fn chat_request(model: &str, size: usize, max_tokens: u32) -> Bytes {
         r#"{{"messages":[{messages}],"model":{model},"max_tokens":{max_tokens},"stream":true}}"#
     )
     .into()
+}
+
+/// `body` with a new start to its first text at every other call, so half the prompts are cold.
+pub(super) fn next_prompt(body: &Bytes) -> Bytes {
+    const TEXT: &[u8] = br#""content":""#;
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    let Some(at) = memchr::memmem::find(body, TEXT) else { return body.clone() };
+    let (head, tail) = body.split_at(at + TEXT.len());
+    [head, format!("{} ", CALLS.fetch_add(1, Relaxed) / 2).as_bytes(), tail].concat().into()
 }

@@ -18,6 +18,13 @@ pub(super) fn scheduler(pods: u16, config: &str) -> anyhow::Result<Scheduler> {
     let pool = Arc::new(Pool::default());
     let spec = |port: u16| EndpointSpec {
         models: Some(["sim".into()].into()),
+        labels: [
+            ("zone", ["a", "b"]),
+            ("llm-d.ai/role", ["prefill", "decode"]),
+            ("llm-d.ai/context-length-range", ["0-8000", "2000-200000"]),
+        ]
+        .map(|(key, values)| (key.into(), values[usize::from(port % 2)].into()))
+        .into(),
         ..EndpointSpec::at(loopback(port))
     };
     pool.replace((1..=pods).map(spec).collect());

@@ -13,19 +13,19 @@ fn chat(size: usize) -> Vec<u8> {
     chat_request("sim", size, 1).into()
 }
 
-fn short_turns(size: usize) -> Vec<u8> {
+pub(super) fn short_turns(size: usize) -> Vec<u8> {
     let turn = json!({"role": "user", "content": [{"type": "text", "text": "Yes, please go on with that."}]});
     json!({"messages": vec![&turn; size / turn.to_string().len()], "model": "sim"})
         .to_string()
         .into()
 }
 
-fn token_ids(size: usize) -> Vec<u8> {
+pub(super) fn token_ids(size: usize) -> Vec<u8> {
     let ids: Vec<_> = (0..size / 6).map(|_| fastrand::u32(..100_000)).collect();
     json!({"prompt": ids, "model": "sim"}).to_string().into()
 }
 
-fn image(size: usize) -> Vec<u8> {
+pub(super) fn image(size: usize) -> Vec<u8> {
     let data: String = (0..size).map(|_| fastrand::alphanumeric()).collect();
     let part =
         json!({"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{data}")}});

@@ -33,8 +33,14 @@ fn page(running: u32) -> String {
 }
 
 pub(super) async fn run(report: &mut Report) -> anyhow::Result<()> {
-    let mut table =
-        table(&["50 KB pages", "Cores", "Target", "Scrapes a second", "Peak memory, MiB"]);
+    let mut table = table(&[
+        "50 KB pages",
+        "Cores",
+        "Target",
+        "Scrapes a second",
+        "Peak memory, MiB",
+        "Target",
+    ]);
     for (name, running, target, least_rate) in
         [("scrape of 100 idle pods", 0, 0.03, 90.0), ("scrape of 100 busy pods", 5, 0.25, 1800.0)]
     {
@@ -61,12 +67,15 @@ pub(super) async fn run(report: &mut Report) -> anyhow::Result<()> {
             "{name}: only {rate:.0} scrapes a second, so the cost means little"
         );
         let target = report.judge(name, cores, Some(Target::AtMost(target)));
+        let mib = (picker.peak_memory()? >> 20) as f64;
+        let most_mib = report.judge(name, mib, (running == 0).then_some(Target::AtMost(40.0)));
         table.add_row([
             name.into(),
             format!("{cores:.3}"),
             target,
             format!("{rate:.0}"),
-            (picker.peak_memory()? >> 20).to_string(),
+            mib.to_string(),
+            most_mib,
         ]);
     }
     report.tables.push(table);

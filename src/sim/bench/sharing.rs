@@ -12,6 +12,7 @@ use crate::sim::fleet::{Fleet, config_flag, valkey};
 use crate::sim::load::{Load, client, millis, quantile};
 use crate::sim::pod::Pod;
 use crate::sim::process::{Process, free_address};
+use crate::sim::prompt::next_prompt;
 use crate::sim::{EngineOptions, chat_request, table};
 
 const CAP: usize = 8;
@@ -46,11 +47,7 @@ async fn rig(
 async fn bytes_sent(fleet: &Fleet) -> anyhow::Result<f64> {
     let mut total = 0.0;
     for (_, at) in &fleet.pickers {
-        let page = at.metrics_page().await?;
-        let line = page
-            .lines()
-            .find_map(|it| it.strip_prefix(r#"podpick_store_bytes_total{direction="sent"} "#));
-        total += line.unwrap_or_default().parse::<f64>()?;
+        total += at.metric(r#"podpick_store_bytes_total{direction="sent"}"#).await?;
     }
     Ok(total)
 }
@@ -78,7 +75,7 @@ async fn cost(report: &mut Report, envoy: &Path) -> anyhow::Result<()> {
         for _ in 0..report.flags.rounds {
             for (Rig { fleet, .. }, costs) in rigs.iter().zip(&mut costs) {
                 let before = fleet.cpu_time()?;
-                load.run(&fleet.envoy.chat_url()?).await?;
+                load.run_with(&fleet.envoy.chat_url()?, next_prompt).await?;
                 costs.push(millis(fleet.cpu_time()? - before) / requests as f64);
             }
         }
