@@ -6,16 +6,17 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::admin_client::AdminFlags;
-use super::terminal::{or_none, period, printable, shortened, titled};
+use super::terminal::{or_none, period, printable, shortened, table, titled};
 
 const EXAMPLES: &str = "\
 Columns:
   OURS      requests in flight, by this podpick's count
+  OTHERS    those of the other replicas, if they share a store
   RUNNING, WAITING, CACHE
             the engine's own figures, as of SCRAPED ago
   OLDEST    the age of the oldest open request
   ERRORS, SHARE
-            its 5xx responses and its part of the requests, in the last minute
+            its 5xx responses and its part of our requests, in the last minute
 
 Examples:
   podpick status
@@ -53,23 +54,40 @@ fn count(value: &Value) -> String {
     or_none(value.as_f64().map(f64::round))
 }
 
-fn pod_row(pod: &Value) -> [String; 11] {
-    let percent = |it: &Value| or_none(it.as_f64().map(|it| format!("{:.1}%", it * 100.0)));
-    let age = |it: &Value| or_none(it.as_f64().map(period));
+fn percent(value: &Value) -> String {
+    or_none(value.as_f64().map(|it| format!("{:.1}%", it * 100.0)))
+}
+
+fn age(value: &Value) -> String {
+    or_none(value.as_f64().map(period))
+}
+
+fn state(pod: &Value) -> String {
     let cause = pod["health"]["cause"].as_str().filter(|_| pod["health"]["state"] != "healthy");
-    [
-        shortened(&text(&pod["name"])),
-        text(&pod["address"]),
-        text(&pod["condition"]) + &cause.map(|it| format!(" ({it})")).unwrap_or_default(),
-        count(&pod["inflight"]),
-        count(&pod["engine"]["running"]),
-        count(&pod["engine"]["waiting"]),
-        percent(&pod["engine"]["cacheUse"]),
-        age(&pod["oldestSeconds"]),
-        age(&pod["scrapeAgeSeconds"]),
-        count(&pod["errors"]),
-        percent(&pod["share"]),
-    ]
+    text(&pod["condition"]) + &cause.map(|it| format!(" ({it})")).unwrap_or_default()
+}
+
+fn pod_table(pods: &[Value]) -> String {
+    type Cell = fn(&Value) -> String;
+    let all: [(&str, Cell); _] = [
+        ("POD", |it| shortened(&text(&it["name"]))),
+        ("ADDRESS", |it| text(&it["address"])),
+        ("STATE", state),
+        ("OURS", |it| count(&it["inflight"])),
+        ("OTHERS", |it| count(&it["otherReplicas"])),
+        ("RUNNING", |it| count(&it["engine"]["running"])),
+        ("WAITING", |it| count(&it["engine"]["waiting"])),
+        ("CACHE", |it| percent(&it["engine"]["cacheUse"])),
+        ("OLDEST", |it| age(&it["oldestSeconds"])),
+        ("SCRAPED", |it| age(&it["scrapeAgeSeconds"])),
+        ("ERRORS", |it| count(&it["errors"])),
+        ("SHARE", |it| percent(&it["share"])),
+    ];
+    let has_store = pods.iter().any(|it| !it["otherReplicas"].is_null());
+    let columns = || all.iter().filter(|(title, _)| has_store || *title != "OTHERS");
+    let header: Vec<_> = columns().map(|(title, _)| title.to_string()).collect();
+    let rows = pods.iter().map(|pod| columns().map(|(_, cell)| cell(pod)).collect());
+    table([header].into_iter().chain(rows), 3..usize::MAX)
 }
 
 fn finding(finding: &Value) -> String {
@@ -94,10 +112,6 @@ fn render(
         or_none(config),
         endpoints.len(),
     );
-    let header = [
-        "POD", "ADDRESS", "STATE", "OURS", "RUNNING", "WAITING", "CACHE", "OLDEST", "SCRAPED",
-        "ERRORS", "SHARE",
-    ];
     let model_row =
         |it: &Value| [shortened(&text(&it["name"])), count(&it["pods"]), count(&it["inflight"])];
     let mut model_table =
@@ -109,11 +123,5 @@ fn render(
         true => "No findings.\n".into(),
         false => format!("FINDINGS\n{}", findings.iter().map(finding).collect::<String>()),
     };
-    [
-        printable(&title) + "\n",
-        titled(header, endpoints.iter().map(pod_row), 3..11),
-        model_table,
-        findings,
-    ]
-    .join("\n")
+    [printable(&title) + "\n", pod_table(&endpoints), model_table, findings].join("\n")
 }

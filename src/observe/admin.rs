@@ -44,7 +44,7 @@ impl Admin<'_> {
         let identity = json!({"name": pool_name, "namespace": namespace});
         let (findings, pool) = (Findings::default(), router.routing().scheduler.pool.clone());
         let status = status::routes(router.clone(), identity.clone(), findings.clone());
-        let endpoints = async move || Json(endpoints::describe(&identity, &pool.report()));
+        let endpoints = async move || Json(endpoints::describe(&identity, &pool, &pool.report()));
         Ok(axum::Router::new()
             .route("/api/ready", get(ready))
             .route("/api/endpoints", get(endpoints))

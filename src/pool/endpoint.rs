@@ -196,7 +196,12 @@ impl Endpoint {
 
     /// Requests in flight here, of every model and from every replica.
     pub fn inflight(&self) -> u32 {
-        self.own_inflight().saturating_add(self.state.inflight_elsewhere.load(Relaxed))
+        self.own_inflight().saturating_add(self.inflight_elsewhere())
+    }
+
+    /// Those that other replicas have sent.
+    pub fn inflight_elsewhere(&self) -> u32 {
+        self.state.inflight_elsewhere.load(Relaxed)
     }
 
     /// Those that this process has sent.

@@ -21,7 +21,7 @@ async fn metrics_and_the_admin_api_show_the_requests_in_flight() {
     let endpoint = json!({
         "name": "a", "namespace": "prod", "address": stack.pods[0].address, "labels": {"letter": "a", "number": "1"},
         "serves": ["large", "small"], "state": "serving", "inflight": 4, "models": models,
-        "unseen": 0, "health": {"state": "healthy", "cause": null, "seconds": null},
+        "otherReplicas": null, "unseen": 0, "health": {"state": "healthy", "cause": null, "seconds": null},
     });
     let expected = json!({"pool": {"name": "chat", "namespace": "prod"}, "endpoints": [endpoint], "models": models});
     let mut report = stack.picker.report().await;

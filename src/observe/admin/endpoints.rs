@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::pool::EndpointReport;
+use crate::pool::{EndpointReport, Pool};
 
 /// Its `endpoints` are in the order of `report`.
-pub(super) fn describe(pool: &Value, report: &[EndpointReport]) -> Value {
+pub(super) fn describe(identity: &Value, pool: &Pool, report: &[EndpointReport]) -> Value {
+    let has_store = pool.journal().is_some();
     let mut totals = BTreeMap::<&str, u32>::new();
     let mut rows = Vec::new();
     for row in report {
@@ -29,9 +30,10 @@ pub(super) fn describe(pool: &Value, report: &[EndpointReport]) -> Value {
             "state": row.state,
             "health": {"state": row.standing, "cause": cause, "seconds": age},
             "inflight": row.inflight(),
+            "otherReplicas": has_store.then(|| row.endpoint.inflight_elsewhere()),
             "unseen": row.endpoint.unseen(),
             "models": models,
         }));
     }
-    json!({"pool": pool, "endpoints": rows, "models": totals})
+    json!({"pool": identity, "endpoints": rows, "models": totals})
 }

@@ -49,8 +49,9 @@ impl Status {
 
     fn describe(&self) -> Value {
         let ((report, queued), oldest) = (self.refresh(), self.router.decisions.oldest_streams());
-        let (mut status, trends) =
-            (endpoints::describe(&self.identity, &report), self.trends.lock());
+        let routing = self.router.routing();
+        let mut status = endpoints::describe(&self.identity, &routing.scheduler.pool, &report);
+        let trends = self.trends.lock();
         let served: u64 = trends.pods.values().map(Trend::requests).sum();
         for (row, pod) in status["endpoints"].as_array_mut().into_iter().flatten().zip(&report) {
             let Some(trend) = trends.pods.get(&pod.endpoint.id()) else { continue };
@@ -64,7 +65,7 @@ impl Status {
             row["share"] = (served > 0).then(|| trend.requests() as f64 / served as f64).into();
             row["trend"] = trend.samples().map(|it| it.inflight).collect();
         }
-        let (routing, models) = (self.router.routing(), self.models(&report));
+        let models = self.models(&report);
         status["modelCount"] = models.len().into();
         status["models"] = models.into_iter().take(MOST_MODELS).collect();
         status["config"] = routing.config_hash.map(|it| it.to_string()).into();

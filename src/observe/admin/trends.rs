@@ -1,4 +1,4 @@
-//! The last minute of the pool and of each pod, for shares, error counts and charts.
+//! The last minute of this replica's traffic, in all and on each pod, for shares, error counts and charts.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -67,7 +67,7 @@ impl Trends {
         let (mut inflight, mut waiting) = (0, queued as f64);
         for row @ EndpointReport { endpoint, .. } in report {
             let mut trend = before.remove(&endpoint.id()).unwrap_or_default();
-            let served = endpoint.requests().saturating_sub(endpoint.moved_away());
+            let served = endpoint.own_requests().saturating_sub(endpoint.moved_away());
             let errors = counts.pod_errors.get(&endpoint.id()).copied().unwrap_or(0);
             let queue = endpoint.snapshot().map_or(0.0, |it| it.waiting);
             trend.update(served, errors, row.inflight(), queue);
@@ -88,10 +88,11 @@ mod tests {
     use crate::pool::fixtures::{endpoint, leases, pool};
 
     #[test]
-    fn requests_count_once_for_a_minute_and_a_pod_that_left_is_forgotten() {
+    fn only_our_requests_count_once_for_a_minute_and_a_pod_that_left_is_forgotten() {
         let (pool, mut trends) = (pool(2), Trends::default());
         let id = endpoint(&pool, 1).id();
         drop(leases(&pool, 1, "", 3));
+        pool.set_elsewhere(&endpoint(&pool, 1), Vec::new(), 5);
         for _ in 0..=STEPS {
             trends.update(&pool.report(), Counts::default(), 0);
             assert_eq!(trends.pods[&id].requests(), 3);

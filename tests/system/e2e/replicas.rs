@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::cluster::Release;
+use crate::command_line::podpick;
 use crate::support::requests::{Answer, Call, Traffic, unrelated};
 use crate::support::{ENVOY, NO_POD, PODPICK, Picker, eventually, tool, within};
 
@@ -112,6 +113,26 @@ async fn three_pickers_place_conversations_as_well_as_one() {
     assert!(one.hit_rate > 0.8 && sharing.hit_rate > one.hit_rate - 0.03, "{seen:?}");
     assert!(sharing.busiest as f64 <= 1.1 * one.busiest as f64, "{seen:?}");
     assert!(apart.hit_rate < one.hit_rate - 0.03, "{seen:?}");
+}
+
+#[tokio::test]
+async fn status_sets_each_replicas_count_and_the_others_beside_the_engines() {
+    let rig = Rig::start(3).await;
+    let running = rig.hold(12).await;
+    rig.all_count(12).await;
+    for picker in &rig.pickers {
+        let sums = async || {
+            let (_, status) = podpick(&["status", &format!("--admin-address={}", picker.at.admin)]);
+            let rows: Vec<Vec<_>> =
+                status.lines().skip(2).take(5).map(|it| it.split_whitespace().collect()).collect();
+            ["OURS", "OTHERS", "RUNNING"].map(|title| {
+                let column = rows[0].iter().position(|it| *it == title).unwrap();
+                rows[1..].iter().filter_map(|row| row[column].parse::<u32>().ok()).sum::<u32>()
+            })
+        };
+        eventually([4, 8, 12], sums).await;
+    }
+    rig.finish(running).await;
 }
 
 #[tokio::test]

@@ -10,12 +10,14 @@ const collator = new Intl.Collator("en", { numeric: true });
 const view = { pods: [], sortedBy: "State", direction: 1, rows: FIRST_ROWS };
 
 const details = (pod) => [...Object.entries(pod.labels).map((pair) => pair.join("=")), ...(pod.serves ?? [])];
+const load = (pod) => pod.inflight + (pod.otherReplicas ?? 0);
 const most = (values) => values.reduce((a, b) => Math.max(a, b ?? 0), 0);
 const figure = (title, hint, key, show = number) => ({ title, hint, key, figure: true, cell: (pod) => show(key(pod)) });
 
 function columns() {
   const topLoad = most(view.pods.flatMap((pod) => pod.trend));
   const topShare = most(view.pods.map((pod) => pod.share));
+  const hasStore = view.pods.some((pod) => pod.otherReplicas !== null);
   const cause = ({ health }) => health.state !== "healthy" && ` (${health.cause})`;
   return [
     { title: "Pod", key: (pod) => pod.name, cell: (pod) => name(pod.name, details(pod)) },
@@ -27,14 +29,15 @@ function columns() {
     },
     { title: "Load", hint: "Our count over the last minute", cell: (pod) => chart(pod.trend, topLoad) },
     figure("Ours", "Requests in flight, by this podpick's count", (pod) => pod.inflight),
+    hasStore && figure("Others", "Requests in flight from the other replicas", (pod) => pod.otherReplicas),
     figure("Running", "By the engine's count", (pod) => pod.engine?.running),
     figure("Waiting", "In the engine's queue", (pod) => pod.engine?.waiting),
     figure("Cache", "KV cache in use", (pod) => pod.engine?.cacheUse, (it) => [percent(it), bar(it)]),
     figure("Oldest", "The age of the oldest open request", (pod) => pod.oldestSeconds, period),
     figure("Scraped", "The age of the engine's figures", (pod) => pod.scrapeAgeSeconds, period),
     figure("Errors", "5xx responses in the last minute", (pod) => pod.errors, (it) => span(it ? "bad" : "", number(it))),
-    figure("Share", "Of the last minute's requests", (pod) => pod.share, (it) => [percent(it), bar(it / topShare)]),
-  ];
+    figure("Share", "Of this podpick's requests in the last minute", (pod) => pod.share, (it) => [percent(it), bar(it / topShare)]),
+  ].filter(Boolean);
 }
 
 function sortable(column) {
@@ -53,13 +56,13 @@ function square(pod, top) {
   const isWell = pod.condition === "serving";
   const node = element("span", {
     className: isWell ? "" : pod.condition,
-    title: printable(`${pod.name}: ${pod.condition}, ${pod.inflight} in flight`),
+    title: printable(`${pod.name}: ${pod.condition}, ${load(pod)} in flight`),
     onclick: () => {
       byId("search").value = pod.name;
       draw();
     },
   });
-  node.style.opacity = isWell ? 0.18 + (0.82 * pod.inflight) / (top || 1) : 1;
+  node.style.opacity = isWell ? 0.18 + (0.82 * load(pod)) / (top || 1) : 1;
   return node;
 }
 
@@ -68,7 +71,8 @@ function draw() {
   const isWanted = (pod) =>
     [pod.name, pod.address, pod.condition, ...details(pod)].some((it) => it.toLowerCase().includes(wanted));
   const all = columns();
-  const { key } = all.find((it) => it.title === view.sortedBy);
+  // The column is gone if podpick has come back without a store.
+  const { key } = all.find((it) => it.title === view.sortedBy) ?? all[0];
   const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : (a ?? -1) - (b ?? -1));
   // Where not all fit, the busiest are the ones to see.
   const byShare = (a, b) => view.pods.length > FIRST_ROWS && compare(b.share, a.share);
@@ -85,7 +89,7 @@ export function showPods(pods) {
   view.pods = pods;
   const count = (condition) => pods.filter((pod) => pod.condition === condition).length;
   fill("conditions", WORST_FIRST.filter(count).map((it) => span(it, `${number(count(it))} ${it}`)));
-  const top = most(pods.map((pod) => pod.inflight));
+  const top = most(pods.map(load));
   const legend = element("small", { className: "quiet" }, `A square for each pod. The strongest blue is ${number(top)} in flight.`);
   fill("map", pods.length > FIRST_ROWS && [pods.map((pod) => square(pod, top)), legend]);
   draw();
