@@ -103,6 +103,9 @@ async fn serve(
         FlowMetrics::register(&pool_name, &registry)?,
     ));
     export.into_iter().for_each(|export| router.decisions.trace_with(export.tracer()));
+    if flags.bench_without_records {
+        router.decisions.turn_off();
+    }
     let dispatcher = router.clone();
     std::thread::Builder::new().name("dispatch".into()).spawn(move || dispatcher.dispatch())?;
     sharing::start(&config, &flags.pool, &router, &readiness, &registry).await?;

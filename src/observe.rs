@@ -19,7 +19,7 @@ mod stream_metrics;
 mod tally;
 
 pub(crate) use decisions::{
-    Attempt, ConfigHash, Decisions, Entry, Explanation, Record, Refused, Round,
+    Attempt, ConfigHash, Decisions, Entry, Explanation, KEPT, Record, Refused, Round,
 };
 pub(crate) use flow_metrics::{Flow, FlowMetrics};
 pub(crate) use raised::Raised;

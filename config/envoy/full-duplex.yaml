@@ -14,6 +14,7 @@ static_resources:
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: inference
+          always_set_request_id_in_response: true  # for `podpick explain`
           stream_idle_timeout: 3600s  # a response that is not streamed is silent until it is done
           route_config:
             virtual_hosts:

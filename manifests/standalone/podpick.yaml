@@ -48,6 +48,7 @@ data:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
               stat_prefix: inference
+              always_set_request_id_in_response: true
               stream_idle_timeout: 3600s
               common_http_protocol_options: {max_connection_duration: 5s}
               route_config:
@@ -238,7 +239,7 @@ spec:
         app.kubernetes.io/name: podpick
         app.kubernetes.io/instance: "podpick"
       annotations:
-        podpick.dev/config-hash: "c9d4262b80453d4d"
+        podpick.dev/config-hash: "c9da192b985ce017"
     spec:
       serviceAccountName: podpick
       terminationGracePeriodSeconds: 615

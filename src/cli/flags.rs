@@ -68,6 +68,10 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "NAME", value_parser = parse_host)]
     pub(crate) admin_host: Vec<String>,
 
+    /// Keep no decision records, so that the benchmark can tell what they cost
+    #[arg(long, hide = true)]
+    pub(crate) bench_without_records: bool,
+
     /// Export spans if OTEL_EXPORTER_OTLP_ENDPOINT or OTEL_TRACES_EXPORTER=otlp is set [default: true]
     #[arg(long)]
     pub(crate) tracing: Option<bool>,

@@ -340,6 +340,9 @@ impl Exchange {
     }
 
     fn response_headers(&mut self, message: HttpHeaders, metadata: &Metadata) {
+        let has_body = !message.end_of_stream;
+        let headers = inbound::headers(message);
+        let status = headers.parse(":status").unwrap_or(0);
         // Envoy may answer by itself before the request is whole, and then nothing is left to pick.
         let stage = replace(&mut self.stage, Stage::Forwarded);
         match (inbound::served(metadata), &mut self.flight, stage) {
@@ -349,13 +352,13 @@ impl Exchange {
                 .moved
                 .inc_by(flight.pick.served_by(address, clock::now()).into()),
             (Some(address), None, Stage::Undecided { request, .. }) => {
-                self.flight = Some(self.router.adopt(address, request.arrived))
+                self.flight = Some(self.router.adopt(address, &request))
+            }
+            (None, None, Stage::Undecided { request, .. }) => {
+                self.router.record_unread(&request).update(|record| record.answered(status))
             }
             _ => {}
         }
-        let has_body = !message.end_of_stream;
-        let headers = inbound::headers(message);
-        let status = headers.parse(":status").unwrap_or(0);
         let mut changes = Changes::default();
         match &mut self.flight {
             Some(flight) => changes = flight.answered(status, &headers, self.modes.response),

@@ -25,7 +25,10 @@ impl Flight {
     /// Takes the response's headers, and returns those to add.
     pub(super) fn answered(&mut self, status: u16, headers: &Headers, mode: BodyMode) -> Changes {
         self.tally.response_headers(status, headers, mode == BodyMode::Buffered);
-        self.entry.update(|record| record.answered(status, self.pick.primary.lease.endpoint()));
+        self.entry.update(|record| {
+            record.sent_to(self.pick.primary.lease.endpoint());
+            record.answered(status);
+        });
         let mut changes = Changes::default();
         let answer =
             Answer { status, has_retry_after: headers.contains("retry-after"), at: clock::now() };

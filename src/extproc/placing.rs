@@ -15,7 +15,7 @@ use crate::admission::{Arrival, Rules};
 use crate::clock;
 use crate::observe::{Attempt, Names, Sent, Tally};
 use crate::request::{Body, Encoding, Headers};
-use crate::schedule::{NoCandidate, Pass, Pick, Request, Trace};
+use crate::schedule::{NoCandidate, Notes, Pass, Pick, Request, Trace};
 
 impl Router {
     /// Picks an endpoint for a request whose body is yet to come.
@@ -29,10 +29,10 @@ impl Router {
             ..description.request(headers, "")
         };
         let pick = guarded(|| routing.scheduler.pick(request, &mut trace)).map_err(|cause| {
-            let (mut record, notes) =
-                (routing.record(&request, *arrived), trace.notes.take().unwrap_or_default());
-            record.attempted(Attempt { notes, config: routing.config_hash, ..Attempt::default() });
-            self.count_refusal(&routing, &request, self.decisions.open(record, headers), cause)
+            let (config, notes) = (routing.config_hash, trace.notes.take().unwrap_or_default());
+            let entry = self.decisions.open(&request, config, *arrived);
+            entry.update(|it| it.attempted(Attempt { notes, config, ..Attempt::default() }));
+            self.count_refusal(&routing, &request, entry, cause)
         })?;
         let directions = routing.directions(headers, &pick, trace.totals);
         Ok((pick, directions))
@@ -72,9 +72,7 @@ impl Router {
             _ => {}
         }
         let mut pending = Pending::new(routing, headers, subset, body);
-        let entry = self
-            .decisions
-            .open(pending.routing.record(&pending.request(), arrived), &pending.headers);
+        let entry = self.decisions.open(&pending.request(), pending.routing.config_hash, arrived);
         if pending.prepare().await {
             self.metrics.failed_renders.inc();
         }
@@ -183,7 +181,8 @@ impl Router {
     }
 
     fn trace(&self) -> Trace {
-        Trace { totals: self.settings.emits_scores.then(Vec::new), ..Trace::with_notes() }
+        let notes = self.decisions.are_kept().then(Notes::default);
+        Trace { totals: self.settings.emits_scores.then(Vec::new), notes, ..Trace::default() }
     }
 }
 

@@ -7,7 +7,7 @@ use super::pending::Pending;
 use super::placing::guarded;
 use super::refusal::Refusal;
 use crate::clock;
-use crate::observe::Explanation;
+use crate::observe::{Explanation, Record};
 use crate::request::{Body, Headers};
 use crate::schedule::{Request, Trace};
 
@@ -25,7 +25,8 @@ impl Router {
         let mut pending = Pending::new(routing.clone(), headers, None, body);
         pending.prepare().await;
         let request = Request { now: clock::now(), ..pending.request() };
-        let (mut record, mut trace) = (routing.record(&request, arrived), Trace::with_notes());
+        let (mut record, mut trace) =
+            (Record::new(&request, routing.config_hash, arrived), Trace::with_notes());
         let start = Instant::now();
         let outcome =
             readable.and_then(|()| guarded(|| routing.scheduler.rehearse(request, &mut trace)));

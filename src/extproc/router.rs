@@ -126,7 +126,7 @@ impl Router {
         let routing = self.routing();
         let description = routing.describe(headers);
         let request = description.request(headers, model);
-        let entry = self.decisions.open(routing.record(&request, Instant::now()), headers);
+        let entry = self.decisions.open(&request, routing.config_hash, Instant::now());
         self.count_refusal(&routing, &request, entry, refusal)
     }
 
@@ -144,12 +144,22 @@ impl Router {
     }
 
     /// Counts a request that Envoy sent to `address` without asking.
-    pub(super) fn adopt(&self, address: SocketAddr, arrived: Instant) -> Flight {
-        let sent = Sent { arrived, body_bytes: 0, asks_to_stream: false, reads_usage: true };
+    pub(super) fn adopt(&self, address: SocketAddr, request: &Incoming) -> Flight {
+        let sent = Sent {
+            arrived: request.arrived,
+            body_bytes: 0,
+            asks_to_stream: false,
+            reads_usage: true,
+        };
         let tally = Tally::new(self.metrics.clone(), &Names::default(), false, sent);
+        let pick = self.routing().scheduler.adopt(address, clock::now());
+        Flight::new(tally, self.record_unread(request), pick)
+    }
+
+    /// Opens the record of a request whose response has come before its body.
+    pub(super) fn record_unread(&self, Incoming { headers, arrived, .. }: &Incoming) -> Entry {
         let routing = self.routing();
-        let pick = routing.scheduler.adopt(address, clock::now());
-        let record = routing.record(&Request::default(), arrived);
-        Flight::new(tally, self.decisions.open(record, Headers::NONE), pick)
+        let description = routing.describe(headers);
+        self.decisions.open(&description.request(headers, ""), routing.config_hash, *arrived)
     }
 }

@@ -1,7 +1,6 @@
 //! One config in force: how it reads a request's headers, and what it tells Envoy of a pick.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::reply::{Changes, Directions};
 use super::{
@@ -9,7 +8,7 @@ use super::{
     TENANT_HEADERS,
 };
 use crate::config::{Config, Handling};
-use crate::observe::{ConfigHash, Names, Record};
+use crate::observe::{ConfigHash, Names};
 use crate::pool::Pool;
 use crate::request::Headers;
 use crate::schedule::{DEFAULT_TENANT, NoCandidate, Pick, Plan, Request, Role, Scheduler};
@@ -77,10 +76,6 @@ impl Routing {
             only_if_cached: { preferences }
                 .any(|it| it.trim().eq_ignore_ascii_case("if-available")),
         }
-    }
-
-    pub(super) fn record(&self, request: &Request<'_>, arrived: Instant) -> Record {
-        Record::new(request, self.config_hash, arrived)
     }
 
     pub(super) fn names<'a>(&self, request: &Request<'a>) -> Names<&'a str> {

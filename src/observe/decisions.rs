@@ -6,6 +6,8 @@ mod round;
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -18,16 +20,16 @@ pub(crate) use round::Round;
 
 use super::spans::RequestSpan;
 use crate::pool::EndpointId;
-use crate::request::Headers;
-use crate::schedule::Texts;
+use crate::schedule::{Request, Texts};
 
 /// The length of each ring.
-pub(super) const KEPT: usize = 2048;
+pub(crate) const KEPT: usize = 2048;
 
 #[derive(Default)]
 pub(crate) struct Decisions {
     state: Mutex<State>,
     tracer: OnceLock<SdkTracer>,
+    is_off: AtomicBool,
 }
 
 /// A record with its serial number. It is boxed, so that little is copied under the lock.
@@ -80,22 +82,40 @@ impl Decisions {
         self.tracer.get_or_init(|| tracer);
     }
 
-    pub(crate) fn open(self: &Arc<Self>, record: Record, headers: &Headers) -> Entry {
-        let span = self.tracer.get().and_then(|it| RequestSpan::start(it, headers, record.arrived));
-        let record = Box::new(record);
+    /// Only so that the benchmark can tell what records cost.
+    pub(crate) fn turn_off(&self) {
+        self.is_off.store(true, Relaxed);
+    }
+
+    pub(crate) fn are_kept(&self) -> bool {
+        !self.is_off.load(Relaxed)
+    }
+
+    pub(crate) fn open(
+        self: &Arc<Self>,
+        request: &Request<'_>,
+        config: Option<ConfigHash>,
+        arrived: Instant,
+    ) -> Entry {
+        if !self.are_kept() {
+            return Entry { decisions: None, serial: 0, span: None };
+        }
+        let span =
+            self.tracer.get().and_then(|it| RequestSpan::start(it, request.headers, arrived));
+        let record = Box::new(Record::new(request, config, arrived));
         let mut state = self.state.lock();
         state.counts.total_requests += 1;
         let serial = state.counts.total_requests;
         state.open.insert(serial, record);
-        Entry { decisions: self.clone(), serial, span }
+        Entry { decisions: Some(self.clone()), serial, span }
     }
 
     /// The latest request with this id.
     pub(super) fn find(&self, id: &str) -> Option<Explanation> {
-        let state = self.state.lock();
+        let (id, state) = (Texts::clip(id), self.state.lock());
         let all =
             state.open().chain(newest_first(&state.succeeded)).chain(newest_first(&state.failed));
-        let matching = all.filter(|(_, record)| record.id() == Texts::clip(id));
+        let matching = all.filter(|(_, record)| record.id() == id);
         let record = matching.max_by_key(|(serial, _)| *serial)?.1.clone();
         drop(state);
         Some(Explanation::of(&record))
@@ -139,14 +159,16 @@ impl Decisions {
 
 /// An open request's record. Dropping this closes it, however the request ends.
 pub(crate) struct Entry {
-    decisions: Arc<Decisions>,
+    decisions: Option<Arc<Decisions>>,
     serial: u64,
     span: Option<RequestSpan>,
 }
 
 impl Entry {
     pub(crate) fn update(&self, change: impl FnOnce(&mut Record)) {
-        if let Some(record) = self.decisions.state.lock().open.get_mut(&self.serial) {
+        if let Some(decisions) = &self.decisions
+            && let Some(record) = decisions.state.lock().open.get_mut(&self.serial)
+        {
             change(record);
         }
     }
@@ -159,7 +181,8 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        let (now, mut state) = (Instant::now(), self.decisions.state.lock());
+        let Some(decisions) = &self.decisions else { return };
+        let (now, mut state) = (Instant::now(), decisions.state.lock());
         let Some(mut record) = state.open.remove(&self.serial) else { return };
         record.ended = Some(now);
         let traced = self.span.take().map(|span| (span, record.clone()));

@@ -91,7 +91,7 @@ pub(super) async fn run(envoy: &Path, flags: BenchFlags) -> anyhow::Result<()> {
     let mut report = Report { flags, tables: Vec::new(), missed: Vec::new() };
     reading::run(&mut report)?;
     picking::run(&mut report)?;
-    recording::run(&mut report)?;
+    recording::run(&mut report, envoy).await?;
     queueing::run(&mut report)?;
     indexing::run(&mut report)?;
     scraping::run(&mut report).await?;

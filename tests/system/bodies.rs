@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use podpick::sim::chat_request;
 use podpick::sim::envoy::Mode;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::requests::{CHAT, Call};
-use crate::support::{Setup, Stack};
+use crate::support::{Setup, Stack, eventually};
 
 in_both_modes!(
     large_bodies_pass_unchanged_both_ways,
@@ -69,6 +69,14 @@ async fn assert_limit(stack: &Stack, limit: usize, too_large: &[usize]) {
     let refusals =
         stack.picker.metric("llm_d_epp_request_error_total", &[r#"error_code="BadRequest""#]);
     assert_eq!(refusals.await, (2 * too_large.len()) as f64);
+    // Envoy refuses some of them by itself.
+    let recorded = async || {
+        let failed =
+            Call::get("/api/decisions?failed=true").send(stack.picker.at.admin).await.json();
+        let is_413 = |it: &&Value| it["status"] == 413 && it["id"] != "";
+        failed["decisions"].as_array().unwrap().iter().filter(is_413).count()
+    };
+    eventually(2 * too_large.len(), recorded).await;
     assert_unchanged(stack, call(limit, true)).await;
     stack.assert_healthy().await;
 }

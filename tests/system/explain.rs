@@ -107,9 +107,9 @@ schedulingProfiles:
     ];
     assert_has(&text(&stack, &["explain", ODD_ID]), &expected);
 
-    // Envoy makes up an id for a request that has none.
-    let answer = stack.send(Call::chat("small").echoed()).await;
-    let id = answer.pod_saw(ID)[0];
+    // Envoy makes up an id for a request that has none, and tells the client.
+    let answer = stack.send(Call::chat("small")).await;
+    let id = answer.headers[ID].to_str().unwrap();
     assert_eq!(record(&stack, id, "answered").await["pod"]["name"], answer.pod());
     assert_has(&text(&stack, &["explain"]), &[id, ODD_ID]);
 }
@@ -170,6 +170,15 @@ async fn a_record_names_the_pod_that_served_when_it_is_not_the_pick() {
     let expected =
         format!("answered with 200 by {}; Envoy passed over the pick, z", stack.pods[0].address);
     assert_eq!(record(&stack, "moved", "answered").await["summary"], expected);
+}
+
+#[tokio::test]
+async fn the_benchmarks_baseline_routes_and_keeps_no_record() {
+    let flags = &["--bench-without-records"];
+    let stack = Setup { pods: 1, flags, ..Setup::new(Mode::Lean) }.start().await;
+    stack.send(chat("unrecorded")).await.assert_whole_stream(3);
+    assert_eq!(stack.picker.metric("llm_d_epp_request_total", &[]).await, 1.0);
+    assert_eq!(ask(&stack, &["explain"])["decisions"], json!([]));
 }
 
 #[tokio::test]

@@ -176,6 +176,7 @@ async fn nothing_is_exported_or_changed_unless_that_is_asked_for() {
             "--tracing",
             Some("is not grpc"),
         ),
+        (&[endpoint, ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")], "--tracing", Some("is not none")),
     ] {
         restart(&mut stack, variables, &[flag]).await;
         let answer =
@@ -213,6 +214,21 @@ async fn llm_ds_settings_export_a_tenth_over_tls_and_the_last_at_exit() {
     stop(&mut stack).await;
     assert!((5..70).contains(&receiver.spans().len()), "{}", stack.picker.process.log());
     assert_eq!(receiver.service(), "epp");
+}
+
+#[tokio::test]
+async fn an_insecure_endpoint_needs_no_scheme() {
+    let ((receiver, address), mut stack) = (Receiver::start(Server::builder()), stack().await);
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &*address.to_string()),
+        ("OTEL_EXPORTER_OTLP_INSECURE", "true"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=chat-pool"),
+    ];
+    restart(&mut stack, &variables, &[]).await;
+    stack.send(Call::chat("small").header("traceparent", parent("01"))).await;
+    stop(&mut stack).await;
+    assert_eq!(receiver.spans().len(), 1, "{}", stack.picker.process.log());
+    assert_eq!(receiver.service(), "chat-pool");
 }
 
 #[tokio::test]

@@ -18,6 +18,7 @@ static_resources:
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: inference
+          always_set_request_id_in_response: true
           stream_idle_timeout: 3600s
           {{- /* Moves kept-alive clients off a pod that is stopping, while podpick still picks. */}}
           common_http_protocol_options: {max_connection_duration: {{ max 1 (div .Values.drainSeconds 2) }}s}

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 
 use super::failure;
 use crate::extproc::Router;
-use crate::observe::decisions::KEPT;
+use crate::observe::KEPT;
 
 const LISTED_BY_DEFAULT: usize = 20;
 /// Requests wait while a list is copied.

@@ -96,19 +96,21 @@ impl Explanation {
 /// In a word, and in a sentence.
 fn outcome(record @ Record { texts, .. }: &Record) -> (&'static str, String) {
     let pod = record.pod.map(|(_, pod)| &texts[pod.name]);
+    let verdict = if record.has_failed() { "failed" } else { "answered" };
     match (pod, record.status, record.ended) {
         _ if let Some(((code, message), status)) = record.refusal.zip(record.status) => {
             ("refused", format!("refused with {status} {code}: {}", &texts[message]))
         }
-        (None, _, None) => ("waiting", "waiting for a pod".into()),
-        (None, _, Some(_)) => ("abandoned", "ended while it waited for a pod".into()),
+        (None, Some(status), _) => {
+            (verdict, format!("Envoy answered with {status} before it had sent the whole request"))
+        }
+        (None, None, None) => ("waiting", "waiting for a pod".into()),
+        (None, None, Some(_)) => ("abandoned", "ended while it waited for a pod".into()),
         (Some(pod), _, None) => ("running", format!("running on {pod}")),
         (Some(pod), None, Some(_)) => ("abandoned", format!("ended before {pod} answered")),
-        (Some(pod), Some(status), Some(_)) if record.has_failed() => {
-            ("failed", format!("failed with {status} on {pod}"))
-        }
         (Some(pod), Some(status), Some(_)) => {
-            ("answered", format!("answered with {status} by {pod}"))
+            let preposition = if record.has_failed() { "on" } else { "by" };
+            (verdict, format!("{verdict} with {status} {preposition} {pod}"))
         }
     }
 }

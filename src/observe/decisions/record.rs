@@ -92,8 +92,7 @@ impl Record {
         }
     }
 
-    pub(crate) fn answered(&mut self, status: u16, pod: &Endpoint) {
-        self.sent_to(pod);
+    pub(crate) fn answered(&mut self, status: u16) {
         (self.status, self.answered) = (Some(status), Some(Instant::now()));
     }
 

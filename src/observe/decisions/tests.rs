@@ -9,11 +9,12 @@ use crate::schedule::{Note, Request, Scheduler, Subset, Trace};
 fn send(decisions: &Arc<Decisions>, scheduler: &Scheduler, id: &str, status: u16) -> Entry {
     let headers = &[("x-request-id", id)].into_iter().collect();
     let (request, mut trace) = (Request { headers, ..Request::default() }, Trace::with_notes());
-    let entry = decisions.open(Record::new(&request, None, Instant::now()), headers);
+    let entry = decisions.open(&request, None, Instant::now());
     let pick = scheduler.pick(request, &mut trace).unwrap();
     entry.update(|record| {
         record.attempted(Attempt { notes: trace.notes.unwrap(), ..Attempt::default() });
-        record.answered(status, pick.primary.lease.endpoint());
+        record.sent_to(pick.primary.lease.endpoint());
+        record.answered(status);
     });
     entry
 }

@@ -46,6 +46,9 @@ fn is_wanted(flag: Option<bool>) -> bool {
         _ if otlp_variable("PROTOCOL").is_some_and(|it| it != "grpc") => {
             "OTEL_EXPORTER_OTLP_PROTOCOL is not grpc"
         }
+        _ if otlp_variable("COMPRESSION").is_some_and(|it| it != "none") => {
+            "OTEL_EXPORTER_OTLP_COMPRESSION is not none"
+        }
         _ => return true,
     };
     tracing::warn!("no spans are exported, as {obstacle}");
