@@ -22,6 +22,9 @@ config: {}
 # More flags, as name: value.
 flags: {}
 
+# More environment variables, in a container's form. OTEL_EXPORTER_OTLP_ENDPOINT turns spans on.
+env: []
+
 # With a Valkey, all replicas are active. Without one, in gateway mode they elect a leader and the
 # rest stand by.
 replicas: 1

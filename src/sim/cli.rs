@@ -67,7 +67,7 @@ enum Cli {
         #[arg(long, default_value = "lean")]
         mode: Mode,
         /// podpick's config
-        #[arg(long, value_name = "FILE", default_value = "config/least-loaded.yaml")]
+        #[arg(long, value_name = "FILE", default_value = "config/demo.yaml")]
         config_file: PathBuf,
     },
     /// Compare configs and other routers on a trace, with modelled engines in virtual time

@@ -27,9 +27,12 @@ fn discovering(path: impl std::fmt::Debug) -> String {
 
 #[test]
 fn the_shipped_configs_pass_the_check() {
-    for file in
-        ["config/least-loaded.yaml", "config/by-label-and-model.yaml", "config/many-models.yaml"]
-    {
+    for file in [
+        "config/demo.yaml",
+        "config/least-loaded.yaml",
+        "config/by-label-and-model.yaml",
+        "config/many-models.yaml",
+    ] {
         let expected = (0, format!("{file}: ok\nconfig/endpoints.yaml: ok, endpoints: 4\n"));
         assert_eq!(podpick(&["check", file]), expected);
         assert_eq!(podpick(&["check", "--config-file", file]), expected);

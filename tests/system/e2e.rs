@@ -1,6 +1,7 @@
 //! Tests against programs that `hack/tool.sh` installs. `make e2e` runs them.
 
 mod cluster;
+mod demo;
 mod kubernetes;
 mod monitoring;
 mod page;

@@ -83,6 +83,7 @@ spec:
         env:
         - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        {{- with .Values.env }}{{ toYaml . | nindent 8 }}{{ end }}
         ports:
         - {name: grpc, containerPort: 9002}
         - {name: health, containerPort: 9003}

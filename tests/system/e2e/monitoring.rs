@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -11,10 +12,11 @@ use podpick::sim::pod::{MetricsPage, STATUS_HEADER};
 use serde_json::{Value, json};
 
 use super::cluster::{Release, ip};
+use super::demo::{Demo, GATEWAY, METRICS};
 use super::program;
 use super::prometheus::Prometheus;
 use crate::support::requests::Call;
-use crate::support::{Setup, Stack, eventually};
+use crate::support::{Setup, eventually};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/monitoring");
 /// It exists only where a store is configured.
@@ -41,28 +43,21 @@ fn alerts() -> Vec<Value> {
     nested(&read("alerts.yaml")["groups"], "rules")
 }
 
-/// What `make demo` runs, on free ports: four simulated pods, `lean.yaml`, and podpick's defaults.
-async fn demo() -> Stack {
-    let mut setup = Setup::new(Mode::Lean);
-    (setup.engine.first_token_ms, setup.engine.token_ms) = (20, 4);
-    setup.start().await
-}
-
 /// Chats, and one request that fails.
-async fn send_round(stack: &Stack) {
-    let chat = async |_| stack.send(Call::chat("small")).await.assert_whole_stream(3);
+async fn send_round(gateway: SocketAddr, model: &str) {
+    let chat = async |_| Call::chat(model).send(gateway).await.assert_whole_stream(3);
     stream::iter(0..100).for_each_concurrent(16, chat).await;
-    assert_eq!(stack.send(Call::chat("small").header(STATUS_HEADER, 504)).await.status, 504);
+    assert_eq!(Call::chat(model).header(STATUS_HEADER, 504).send(gateway).await.status, 504);
 }
 
 #[tokio::test]
-async fn every_dashboard_query_returns_data() {
-    let stack = demo().await;
-    let prometheus = Prometheus::scraping(stack.picker.at.metrics).await;
+async fn every_dashboard_query_returns_data_from_the_demo() {
+    let _demo = Demo::start(&[]).await;
+    let prometheus = Prometheus::scraping(METRICS).await;
     // Only now, so that each counter grows between two scrapes.
     eventually([1.0], async || prometheus.values("up").await).await;
     for _ in 0..20 {
-        send_round(&stack).await;
+        send_round(GATEWAY, "sim").await;
     }
 
     let dashboard = read("dashboard.json");
@@ -96,7 +91,7 @@ async fn every_dashboard_query_returns_data() {
 }
 
 #[tokio::test]
-async fn the_charts_envoy_sends_the_samples_that_the_token_panels_need() {
+async fn the_charts_envoy_sends_samples_and_tells_the_client_its_request_id() {
     let values =
         json!({"mode": "standalone", "metrics": {"auth": false}, "flags": {"sample-one-in": 1}});
     let release = Release::install(values).await;
@@ -104,9 +99,19 @@ async fn the_charts_envoy_sends_the_samples_that_the_token_panels_need() {
     let picker = release.picker("podpick-0").await;
     eventually("", async || picker.waiting_for().await).await;
     let envoy = release.sidecar(&picker, ip(1)).await;
-    Call::chat("small").send(envoy.address).await.assert_whole_stream(3);
+    let answer = Call::chat("small").send(envoy.address).await;
+    answer.assert_whole_stream(3);
+    assert!(answer.headers.contains_key("x-request-id"));
     picker.assert_idle().await;
     assert_eq!(picker.sum_and_count("output_tokens").await, (3.0, 1.0));
+}
+
+#[tokio::test]
+async fn the_chart_passes_on_the_variables_that_turn_spans_on() {
+    let endpoint = json!({"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": "http://collector:4317"});
+    let release = Release::install(json!({"mode": "standalone", "env": [endpoint]})).await;
+    let pod = &release.get("deployment/podpick").await["spec"]["template"]["spec"];
+    assert_eq!(pod["containers"][0]["env"].as_array().unwrap().last(), Some(&endpoint));
 }
 
 #[test]
@@ -166,7 +171,7 @@ async fn every_series_that_an_alert_selects_exists() {
     eventually(429, async || stack.send(sheddable.clone()).await.status).await;
     stack.pods[0].set_metrics(MetricsPage::Failing);
     let has_finding = async || {
-        send_round(&stack).await;
+        send_round(stack.gateway, "small").await;
         tokio::time::sleep(Duration::from_millis(500)).await;
         stack.picker.metrics_page().await.contains("podpick_finding{")
     };

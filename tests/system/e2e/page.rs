@@ -3,35 +3,21 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
-use std::time::Duration;
 
 use podpick::sim::envoy::{EnvoyConfig, Mode};
 use podpick::sim::load::Load;
 use podpick::sim::pod::Pod;
-use podpick::sim::process::{Process, Signal, free_address, loopback};
+use podpick::sim::process::{free_address, loopback};
 use podpick::sim::{EngineOptions, chat_request};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::demo::{ADMIN, Demo, GATEWAY};
 use crate::explain::call_with_secrets;
 use crate::support::requests::{CHAT, Call};
 use crate::support::{CHART, CONFIG_HEADER, ENVOY, Picker, eventually, tool};
 
 const HOSTILE: &str = r#""><img src=x onerror=alert(1)><script>alert(2)</script>"#;
-
-/// Stops the demo in the way that also stops what it started.
-struct Demo(Process);
-
-impl Drop for Demo {
-    fn drop(&mut self) {
-        let _ = self.0.signal(Signal::SIGTERM);
-        for _ in 0..500 {
-            if let Ok(None) = self.0.exit_status() {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-        }
-    }
-}
 
 /// Returns the flag for a config with llm-d's default scorers and these endpoints.
 fn config_flag(folder: &TempDir, endpoints: Value) -> String {
@@ -68,27 +54,24 @@ async fn browse(
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// The demo has fixed ports, so `make run` must not be up.
 #[tokio::test]
 async fn the_page_shows_the_demo_and_hostile_names_stay_text() {
-    let (folder, gateway, admin) = (TempDir::new().unwrap(), loopback(8080), loopback(9091));
+    let folder = TempDir::new().unwrap();
     // Envoy does not know the last pod, which makes for a finding.
     let stray = EngineOptions { models: vec!["astray".into()], ..Default::default() };
     let stray = Pod::start("stray", loopback(0), stray).await.unwrap();
     let pod = |(name, port)| json!({"name": name, "address": "127.0.0.1", "port": port, "labels": {"note": HOSTILE}});
     let pods = ["fast-1", "fast-2", "medium", "slow"].into_iter().zip(8001..);
     let pods = pods.chain([("stray", stray.address.port())]).map(pod).collect();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_podpick-sim"));
-    command.args(["run", &config_flag(&folder, pods)]).env("ENVOY", &*ENVOY);
-    let _demo = Demo(Process::start(&mut command, gateway).await.unwrap());
+    let _demo = Demo::start(&[&config_flag(&folder, pods)]).await;
 
-    Call::chat("astray").spawn(30, gateway).join_all().await;
+    Call::chat("astray").spawn(30, GATEWAY).join_all().await;
     let hostile =
         Call::chat(&format!("{HOSTILE}\u{202e}")).header("x-llm-d-inference-fairness-id", HOSTILE);
-    assert_eq!(hostile.clone().header("x-request-id", HOSTILE).send(gateway).await.status, 404);
-    call_with_secrets().header("x-request-id", "with-secrets").send(gateway).await;
-    let _in_flight = hostile.held_at("headers").spawn(1, gateway);
-    browse("demo", admin, gateway, 100, 22).await;
+    assert_eq!(hostile.clone().header("x-request-id", HOSTILE).send(GATEWAY).await.status, 404);
+    call_with_secrets().header("x-request-id", "with-secrets").send(GATEWAY).await;
+    let _in_flight = hostile.held_at("headers").spawn(1, GATEWAY);
+    browse("demo", ADMIN, GATEWAY, 100, 22).await;
 }
 
 #[tokio::test]
