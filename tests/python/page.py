@@ -37,7 +37,7 @@ def demo(page: Page) -> None:
     expect(page.locator("#conditions")).to_have_text("5 serving")
     expect(page.locator("#findings")).to_contain_text("picks-ignored on stray")
     expect(page.locator("#models")).to_contain_text(HOSTILE + r"\u202e")
-    assert HOSTILE in names.first.locator("bdi").get_attribute("title")
+    assert HOSTILE in names.first.locator(".name").get_attribute("title")
     # The charts have filled up to five samples, and show the traffic.
     five = re.compile(r"(\S+ ){4}")
     expect(page.locator("#charts polyline").first).to_have_attribute("points", five)
@@ -84,8 +84,10 @@ def thousand(page: Page) -> None:
     expect(rows.first).to_contain_text("vllm-997")  # the pods in trouble come first
     expect(page.locator("#decision")).to_contain_text("997 of 1,000 pods are candidates")
     expect(page.locator("#charts b").nth(1)).to_have_text(re.compile(r"\d\d"))
-    assert_fits(page)
     shoot(page, "thousand")
+    assert_fits(page)
+    for box in ["#pods", "#decisions", "#decision"]:
+        assert page.locator(box).evaluate("it => it.scrollWidth <= it.clientWidth"), box
 
     page.get_by_role("button", name="Show 100 more of 1,000").click()
     expect(rows).to_have_count(115)

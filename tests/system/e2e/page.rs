@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
+use std::time::Duration;
 
 use podpick::sim::envoy::{EnvoyConfig, Mode};
 use podpick::sim::load::Load;
@@ -74,7 +75,7 @@ async fn the_page_shows_the_demo_and_hostile_names_stay_text() {
     browse("demo", ADMIN, GATEWAY, 100, 22).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn the_page_stays_usable_with_a_thousand_pods() {
     let (envoy, folder, mut pods) = (&*ENVOY, TempDir::new().unwrap(), Vec::new());
     for index in 0..997 {
@@ -83,7 +84,7 @@ async fn the_page_stays_usable_with_a_thousand_pods() {
     }
     let dead = [(); 3].map(|()| free_address().unwrap());
     let addresses: Vec<_> = pods.iter().map(|it| it.address).chain(dead).collect();
-    let entry = |(index, address): (usize, &SocketAddr)| json!({"name": format!("vllm-{index}"), "address": address.ip(), "port": address.port()});
+    let entry = |(index, address): (usize, &SocketAddr)| json!({"name": format!("llama-3-70b-instruct-7d9f8c6b5-vllm-{index}"), "address": address.ip(), "port": address.port()});
     let config = config_flag(&folder, addresses.iter().enumerate().map(entry).collect());
     let picker = Picker::start(&[
         &config,
@@ -91,7 +92,11 @@ async fn the_page_stays_usable_with_a_thousand_pods() {
         "--metrics-staleness-threshold=60s",
     ])
     .await;
-    let measured = async || picker.column("engine").await.iter().filter(|it| !it.is_null()).count();
+    let measured = async || {
+        // Reading so large a report without a pause would starve the scrapes that it waits for.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        picker.column("engine").await.iter().filter(|it| !it.is_null()).count()
+    };
     eventually(997, measured).await;
     let gateway =
         EnvoyConfig::new(Mode::Lean, free_address().unwrap(), picker.at.grpc, &addresses).unwrap();

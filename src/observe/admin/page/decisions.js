@@ -1,6 +1,6 @@
 // The latest requests, and the reasons for one of them.
 
-import { NONE, bar, byId, element, fill, name, number, period, span, table } from "./parts.js";
+import { NONE, bar, byId, element, fill, name, number, period, podName, span, table } from "./parts.js";
 
 // Until one is chosen, the reasons are those of the latest request.
 let pinned = null;
@@ -23,7 +23,7 @@ function scores(round) {
     row(element("b", {}, "Total"), (leader) => element("b", {}, scoreBar(leader.total, fullScore(round)))),
   ];
   const column = (leader, place) => ({
-    title: [note(["winner", "runner-up"][place] ?? "then"), name(leader.pod.name, [leader.pod.address])],
+    title: [note(["winner", "runner-up"][place] ?? "then"), podName(leader.pod.name, [leader.pod.address])],
     cell: (it) => it.cell(leader, place),
   });
   return table([{ title: "", cell: (it) => it.title }, ...round.leaders.map(column)], rows);
@@ -86,7 +86,7 @@ function choose(request) {
 const COLUMNS = [
   { title: "Request", cell: (it) => element("button", { onclick: () => choose(it) }, name(it.id)) },
   { title: "Model", cell: (it) => name(it.model) },
-  { title: "Pod", cell: (it) => name(it.pod?.name ?? "") },
+  { title: "Pod", cell: (it) => podName(it.pod?.name ?? "") },
   { title: "Outcome", cell: (it) => span(it.failed ? "bad" : "", it.seconds.toEnd == null ? it.outcome : (it.status ?? it.outcome)) },
   { title: "Winner", figure: true, cell: total(0) },
   { title: "Runner-up", figure: true, cell: total(1) },

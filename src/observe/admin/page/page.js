@@ -1,7 +1,7 @@
 // Asks the admin API every two seconds, and draws what it says.
 
 import { openPinnedId, pin, showDecisions, showMissing, unpin } from "./decisions.js";
-import { byId, chart, element, fill, name, number, span, table } from "./parts.js";
+import { byId, chart, element, fill, name, number, podName, span, table } from "./parts.js";
 import { showPods } from "./pods.js";
 
 const INTERVAL_MS = 2000;
@@ -47,7 +47,7 @@ function showModels({ models, modelCount }) {
 function showFindings(findings) {
   const describe = ({ rule, endpoint, evidence, action }) => {
     const figures = Object.entries(evidence).map(([what, value]) => `${what} ${number(value, 3)}`);
-    return element("p", {}, element("b", { className: "warn" }, rule), " on ", name(endpoint), `: ${action} `, span("quiet", figures.join(", ")));
+    return element("p", {}, element("b", { className: "warn" }, rule), " on ", podName(endpoint), `: ${action} `, span("quiet", figures.join(", ")));
   };
   fill("findings", findings.length > 0 ? findings.map(describe) : span("quiet", "None."));
 }

@@ -34,6 +34,10 @@ export const span = (className, ...children) => element("span", { className }, .
 export const name = (text, more = []) =>
   element("bdi", { className: "name", title: [text, ...more].map(printable).join("\n") }, text || NONE);
 
+// Pods' names differ at the end, so it is the start that is cut.
+export const podName = (text, more) =>
+  element("span", { className: "name tail", title: name(text, more).title }, element("bdi", { dir: "ltr" }, text || NONE));
+
 export const number = (value, digits = 0) =>
   value?.toLocaleString("en", { maximumFractionDigits: digits }) ?? NONE;
 

@@ -1,6 +1,6 @@
 // The table of pods. A large pool shows its first rows, under a map of them all.
 
-import { bar, byId, chart, element, fill, name, number, percent, period, printable, span, table } from "./parts.js";
+import { bar, byId, chart, element, fill, number, percent, period, podName, printable, span, table } from "./parts.js";
 
 const FIRST_ROWS = 15;
 const MORE_ROWS = 100;
@@ -20,7 +20,7 @@ function columns() {
   const hasStore = view.pods.some((pod) => pod.otherReplicas !== null);
   const cause = ({ health }) => health.state !== "healthy" && ` (${health.cause})`;
   return [
-    { title: "Pod", key: (pod) => pod.name, cell: (pod) => name(pod.name, details(pod)) },
+    { title: "Pod", key: (pod) => pod.name, cell: (pod) => podName(pod.name, details(pod)) },
     { title: "Address", key: (pod) => pod.address, cell: (pod) => span("quiet", pod.address) },
     {
       title: "State",
