@@ -14,7 +14,7 @@ mod tls_flags;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 pub(crate) use flags::ServeFlags;
 pub(crate) use pool_flags::PoolFlags;
@@ -22,6 +22,8 @@ pub(crate) use pool_flags::PoolFlags;
 use crate::app;
 use crate::config::generate;
 use crate::plugins::PluginType;
+
+const BASELINE: &str = "bench-without-records";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -74,8 +76,11 @@ enum Command {
 /// Runs the command line, with `plugins` as the types that a config may declare.
 pub fn main(plugins: &[PluginType]) -> ExitCode {
     crate::tls::install_provider();
-    let matches = compatibility::extend(Cli::command()).get_matches();
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // Added here, as completions would offer even a hidden flag of `Cli`.
+    let baseline = Arg::new(BASELINE).long(BASELINE).action(ArgAction::SetTrue).hide(true);
+    let matches = compatibility::extend(Cli::command()).arg(baseline).get_matches();
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    cli.serve.bench_without_records = matches.get_flag(BASELINE);
     exit_code(match cli.command {
         Some(Command::Status(flags)) => status::run(flags),
         Some(Command::Explain(flags)) => explain::run(flags),

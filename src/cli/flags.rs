@@ -69,7 +69,7 @@ pub(crate) struct ServeFlags {
     pub(crate) admin_host: Vec<String>,
 
     /// Keep no decision records, so that the benchmark can tell what they cost
-    #[arg(long, hide = true)]
+    #[arg(skip)]
     pub(crate) bench_without_records: bool,
 
     /// Export spans if OTEL_EXPORTER_OTLP_ENDPOINT or OTEL_TRACES_EXPORTER=otlp is set [default: true]

@@ -111,6 +111,7 @@ fn each_command_has_examples_and_bash_completes_it() {
         Command::new("bash").args(["-c", script, PODPICK]).output().unwrap().stdout,
         b"--body\n"
     );
+    assert!(!podpick(&["completions", "bash"]).1.contains("--bench"));
     assert!(matches!(podpick(&["completions", "dos"]), (2, output) if output.contains("zsh")));
 }
 
