@@ -119,7 +119,6 @@ pub(super) async fn run(envoy: &Path, flags: BenchFlags) -> anyhow::Result<()> {
     let mut report = Report { flags, tables: Vec::new(), missed: Vec::new() };
     reading::run(&mut report)?;
     picking::run(&mut report)?;
-    recording::run(&mut report)?;
     plugins::run(&mut report)?;
     queueing::run(&mut report)?;
     indexing::run(&mut report)?;
@@ -130,6 +129,7 @@ pub(super) async fn run(envoy: &Path, flags: BenchFlags) -> anyhow::Result<()> {
     sharing::run(&mut report, envoy).await?;
     soaking::run(&mut report, envoy).await?;
     operating::run(&mut report, envoy).await?;
+    recording::run(&mut report, envoy).await?;
     features::run(&mut report, envoy).await?;
     streaming::run(&mut report).await?;
     saturating::run(&mut report).await?;

@@ -27,9 +27,12 @@ fn discovering(path: impl std::fmt::Debug) -> String {
 
 #[test]
 fn the_shipped_configs_pass_the_check() {
-    for file in
-        ["config/least-loaded.yaml", "config/by-label-and-model.yaml", "config/many-models.yaml"]
-    {
+    for file in [
+        "config/demo.yaml",
+        "config/least-loaded.yaml",
+        "config/by-label-and-model.yaml",
+        "config/many-models.yaml",
+    ] {
         let expected = (0, format!("{file}: ok\nconfig/endpoints.yaml: ok, endpoints: 4\n"));
         assert_eq!(podpick(&["check", file]), expected);
         assert_eq!(podpick(&["check", "--config-file", file]), expected);
@@ -108,6 +111,7 @@ fn each_command_has_examples_and_bash_completes_it() {
         Command::new("bash").args(["-c", script, PODPICK]).output().unwrap().stdout,
         b"--body\n"
     );
+    assert!(!podpick(&["completions", "bash"]).1.contains("--bench"));
     assert!(matches!(podpick(&["completions", "dos"]), (2, output) if output.contains("zsh")));
 }
 

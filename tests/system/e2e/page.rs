@@ -8,30 +8,17 @@ use std::time::Duration;
 use podpick::sim::envoy::{EnvoyConfig, Mode};
 use podpick::sim::load::Load;
 use podpick::sim::pod::Pod;
-use podpick::sim::process::{Process, Signal, free_address, loopback};
+use podpick::sim::process::{free_address, loopback};
 use podpick::sim::{EngineOptions, chat_request};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::demo::{ADMIN, Demo, GATEWAY};
 use crate::explain::call_with_secrets;
 use crate::support::requests::{CHAT, Call};
 use crate::support::{CHART, CONFIG_HEADER, ENVOY, Picker, eventually, tool};
 
 const HOSTILE: &str = r#""><img src=x onerror=alert(1)><script>alert(2)</script>"#;
-
-/// Stops the demo in the way that also stops what it started.
-struct Demo(Process);
-
-impl Drop for Demo {
-    fn drop(&mut self) {
-        let _ = self.0.signal(Signal::SIGTERM);
-        for _ in 0..500 {
-            if let Ok(None) = self.0.exit_status() {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-        }
-    }
-}
 
 /// Returns the flag for a config with llm-d's default scorers and these endpoints.
 fn config_flag(folder: &TempDir, endpoints: Value) -> String {
@@ -68,30 +55,27 @@ async fn browse(
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// The demo has fixed ports, so `make run` must not be up.
 #[tokio::test]
 async fn the_page_shows_the_demo_and_hostile_names_stay_text() {
-    let (folder, gateway, admin) = (TempDir::new().unwrap(), loopback(8080), loopback(9091));
+    let folder = TempDir::new().unwrap();
     // Envoy does not know the last pod, which makes for a finding.
     let stray = EngineOptions { models: vec!["astray".into()], ..Default::default() };
     let stray = Pod::start("stray", loopback(0), stray).await.unwrap();
     let pod = |(name, port)| json!({"name": name, "address": "127.0.0.1", "port": port, "labels": {"note": HOSTILE}});
     let pods = ["fast-1", "fast-2", "medium", "slow"].into_iter().zip(8001..);
     let pods = pods.chain([("stray", stray.address.port())]).map(pod).collect();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_podpick-sim"));
-    command.args(["run", &config_flag(&folder, pods)]).env("ENVOY", &*ENVOY);
-    let _demo = Demo(Process::start(&mut command, gateway).await.unwrap());
+    let _demo = Demo::start(&[&config_flag(&folder, pods)]).await;
 
-    Call::chat("astray").spawn(30, gateway).join_all().await;
+    Call::chat("astray").spawn(30, GATEWAY).join_all().await;
     let hostile =
         Call::chat(&format!("{HOSTILE}\u{202e}")).header("x-llm-d-inference-fairness-id", HOSTILE);
-    assert_eq!(hostile.clone().header("x-request-id", HOSTILE).send(gateway).await.status, 404);
-    call_with_secrets().header("x-request-id", "with-secrets").send(gateway).await;
-    let _in_flight = hostile.held_at("headers").spawn(1, gateway);
-    browse("demo", admin, gateway, 100, 22).await;
+    assert_eq!(hostile.clone().header("x-request-id", HOSTILE).send(GATEWAY).await.status, 404);
+    call_with_secrets().header("x-request-id", "with-secrets").send(GATEWAY).await;
+    let _in_flight = hostile.held_at("headers").spawn(1, GATEWAY);
+    browse("demo", ADMIN, GATEWAY, 100, 22).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn the_page_stays_usable_with_a_thousand_pods() {
     let (envoy, folder, mut pods) = (&*ENVOY, TempDir::new().unwrap(), Vec::new());
     for index in 0..997 {
@@ -100,7 +84,7 @@ async fn the_page_stays_usable_with_a_thousand_pods() {
     }
     let dead = [(); 3].map(|()| free_address().unwrap());
     let addresses: Vec<_> = pods.iter().map(|it| it.address).chain(dead).collect();
-    let entry = |(index, address): (usize, &SocketAddr)| json!({"name": format!("vllm-{index}"), "address": address.ip(), "port": address.port()});
+    let entry = |(index, address): (usize, &SocketAddr)| json!({"name": format!("llama-3-70b-instruct-7d9f8c6b5-vllm-{index}"), "address": address.ip(), "port": address.port()});
     let config = config_flag(&folder, addresses.iter().enumerate().map(entry).collect());
     let picker = Picker::start(&[
         &config,
@@ -108,7 +92,11 @@ async fn the_page_stays_usable_with_a_thousand_pods() {
         "--metrics-staleness-threshold=60s",
     ])
     .await;
-    let measured = async || picker.column("engine").await.iter().filter(|it| !it.is_null()).count();
+    let measured = async || {
+        // Reading so large a report without a pause would starve the scrapes that it waits for.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        picker.column("engine").await.iter().filter(|it| !it.is_null()).count()
+    };
     eventually(997, measured).await;
     let gateway =
         EnvoyConfig::new(Mode::Lean, free_address().unwrap(), picker.at.grpc, &addresses).unwrap();
