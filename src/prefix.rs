@@ -2,6 +2,7 @@
 
 mod exact;
 mod held;
+mod ids;
 mod index;
 mod media;
 mod placement;

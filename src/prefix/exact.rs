@@ -162,7 +162,7 @@ impl Feed {
     }
 
     pub fn remove(&self, hashes: &[u64], tier: usize) {
-        self.edit(|held| hashes.iter().for_each(|&hash| held.remove(hash, tier)));
+        self.edit(|held| held.remove_all(hashes, tier));
     }
 
     /// The engine has emptied its cache.

@@ -8,6 +8,8 @@ use foldhash::HashMap;
 /// Places in the cache that differ in their worth, such as GPU and CPU memory. The first is worth 1.
 pub const TIERS: usize = 4;
 
+const FETCHED_TOGETHER: usize = 256;
+
 /// Extends the hash of a prefix. How the tokens are divided into blocks makes no difference.
 pub(super) fn extend(prefix: u64, tokens: impl IntoIterator<Item = u32>) -> u64 {
     let step = |hash: u64, token| {
@@ -117,7 +119,19 @@ impl Held {
         block.copies[tier] = block.copies[tier].saturating_add(1);
     }
 
-    pub(super) fn remove(&mut self, hash: u64, tier: usize) {
+    pub(super) fn remove_all(&mut self, hashes: &[u64], tier: usize) {
+        for run in hashes.chunks(FETCHED_TOGETHER) {
+            // A removal waits for memory twice. Looking first lets a run's waits overlap.
+            let prefixes: Vec<_> =
+                run.iter().filter_map(|it| Some(self.blocks.get(it)?.prefix)).collect();
+            std::hint::black_box(
+                prefixes.iter().filter(|it| self.by_prefix.contains_key(it)).count(),
+            );
+            run.iter().for_each(|&hash| self.remove(hash, tier));
+        }
+    }
+
+    fn remove(&mut self, hash: u64, tier: usize) {
         let Some(block) = self.blocks.get_mut(&hash).filter(|it| it.copies[tier] > 0) else {
             return;
         };

@@ -3,7 +3,7 @@
 use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::MediaEstimate;
+use super::{MediaEstimate, ids};
 use crate::request::{Body, Headers, Kind};
 
 /// Each token is kept as this many bytes, and the estimate takes this many bytes of text for one.
@@ -44,7 +44,7 @@ impl Tokens {
             tokens.are_real &= matches!(piece.kind, Kind::Tokens | Kind::Next);
             match piece.kind {
                 Kind::Text | Kind::Json => tokens.push_text(piece.bytes, &escapes),
-                Kind::Tokens => tokens.push_ids(ids(piece.bytes)),
+                Kind::Tokens => tokens.push_ids(ids::read(piece.bytes)),
                 Kind::Image => tokens.push_media(piece.bytes, media.image(piece.bytes)),
                 Kind::Video => tokens.push_media(piece.bytes, media.video(headers)),
                 Kind::Audio => tokens.push_media(piece.bytes, media.audio(piece.bytes)),
@@ -74,7 +74,13 @@ impl Tokens {
     }
 
     pub fn push_ids(&mut self, ids: impl IntoIterator<Item = u32>) {
-        ids.into_iter().for_each(|id| self.push_plain(&id.to_le_bytes()));
+        for id in ids {
+            self.total_bytes += TOKEN_BYTES as u64;
+            match self.room() {
+                TOKEN_BYTES.. => self.kept.extend_from_slice(&id.to_le_bytes()),
+                room => self.kept.extend(id.to_le_bytes().into_iter().take(room)),
+            }
+        }
     }
 
     fn room(&self) -> usize {
@@ -123,15 +129,6 @@ impl Tokens {
 /// Placeholders are the same for any medium, so a token made from its content stands in.
 pub fn medium_token(content: &[u8]) -> u32 {
     xxh3_64(content) as u32
-}
-
-fn ids(array: &[u8]) -> impl Iterator<Item = u32> {
-    let numbers = array.split(|byte| !byte.is_ascii_digit()).filter(|digits| !digits.is_empty());
-    numbers.map(|digits| {
-        digits
-            .iter()
-            .fold(0u32, |id, digit| id.wrapping_mul(10).wrapping_add(u32::from(digit - b'0')))
-    })
 }
 
 #[cfg(test)]

@@ -15,6 +15,8 @@ use super::Trust;
 const MAX_PAGE_BYTES: usize = 8 << 20;
 /// A rendered request carries its media, processed.
 const MAX_ANSWER_BYTES: usize = 64 << 20;
+/// Each pod's idle connections keep a buffer of this size. It also bounds an answer's headers.
+const READ_BYTES: usize = 16 << 10;
 const USER_AGENT: &str = concat!("podpick/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +51,7 @@ impl Client {
         tcp.enforce_http(false);
         let tls = HttpsConnectorBuilder::new().with_tls_config(crate::tls::client_config(trust)?);
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new());
+        builder.pool_timer(TokioTimer::new()).http1_max_buf_size(READ_BYTES);
         Ok(Self(builder.build(tls.https_or_http().enable_http1().wrap_connector(tcp))))
     }
 

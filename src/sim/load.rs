@@ -34,6 +34,15 @@ pub(super) fn chat_url(address: SocketAddr) -> anyhow::Result<Uri> {
     Ok(format!("http://{address}/v1/chat/completions").parse()?)
 }
 
+pub(super) async fn get(address: SocketAddr, path: &str) -> anyhow::Result<String> {
+    let fetch = async {
+        let response = client(false).get(format!("http://{address}{path}").parse()?).await?;
+        ensure!(response.status().is_success(), "{path}: {}", response.status());
+        Ok(String::from_utf8(response.into_body().collect().await?.to_bytes().into())?)
+    };
+    tokio::time::timeout(REQUEST_TIMEOUT, fetch).await?
+}
+
 /// Requests to send.
 #[derive(Clone)]
 pub struct Load {

@@ -4,10 +4,9 @@ use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
+use super::load::get;
 use super::process::{Process, free_address};
-use crate::scrape::Client;
 
 /// Where a picker listens.
 #[derive(Clone, Copy, Debug)]
@@ -57,8 +56,7 @@ impl Addresses {
     }
 
     pub(super) async fn metrics_page(&self) -> anyhow::Result<String> {
-        let url = format!("http://{}/metrics", self.metrics);
-        Ok(String::from_utf8(Client::new(None)?.get(&url, Duration::from_secs(10)).await?.into())?)
+        get(self.metrics, "/metrics").await
     }
 
     /// Starts `binary` on these addresses, with `flags` besides.

@@ -22,8 +22,9 @@ impl Files {
     }
 
     /// Scraping has figures of its own, so it is slowed.
-    pub(super) fn flags(&self) -> [String; 2] {
-        [format!("--config-file={}", self.config_path()), "--refresh-metrics-interval=1s".into()]
+    pub(super) fn flags(&self) -> [String; 3] {
+        let config = format!("--config-file={}", self.config_path());
+        [config, "--pool-name=bench".into(), "--refresh-metrics-interval=1s".into()]
     }
 
     /// Adds the header and the discovery.

@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 
 use super::Report;
 use super::files::Files;
-use crate::scrape::Client;
 use crate::sim::envoy::{EnvoyConfig, Mode};
-use crate::sim::load::{Load, client, millis, quantile};
+use crate::sim::load::{Load, client, get, millis, quantile};
 use crate::sim::picker::Addresses;
 use crate::sim::pod::Pod;
 use crate::sim::process::{Signal, free_address, loopback};
@@ -65,11 +64,8 @@ async fn measure(
         (pods.iter().map(|it| it.address).collect(), Addresses::free()?);
     let files = Files::new(&config(size, 0), &addresses)?;
     let (start, picker) = (Instant::now(), at.start(binary, files.flags()).await?);
-    let http = Client::new(None)?;
-    let get = async |url: String| anyhow::Ok(http.get(&url, Duration::from_secs(30)).await?);
-    let admin =
-        async |path| time(async || get(format!("http://{}/api/{path}", at.admin)).await).await;
-    get(format!("http://{}/api/ready", at.admin)).await?;
+    let admin = async |path| time(async || get(at.admin, &format!("/api/{path}")).await).await;
+    get(at.admin, "/api/ready").await?;
     let mut times = vec![("start, until ready", millis(start.elapsed()))];
 
     let envoy =
@@ -95,10 +91,7 @@ async fn measure(
     let replay = ["replay", "--baselines=none", "--workload=hot", "--rate=5", "--requests", &turns];
     times.extend([
         ("/metrics", time(async || at.metrics_page().await).await?),
-        (
-            "/v1/models",
-            time(async || get(format!("http://{}/v1/models", envoy.address)).await).await?,
-        ),
+        ("/v1/models", time(async || get(envoy.address, "/v1/models").await).await?),
         ("/api/endpoints", admin("endpoints").await?),
         ("/api/status", admin("status").await?),
         ("/api/decisions", admin("decisions").await?),
@@ -110,6 +103,7 @@ async fn measure(
         ("podpick check", time_command(binary, &["check", &files.config_path()]).await?),
         ("replay, of twice as many requests", time_command(&simulator, &replay).await?),
     ]);
+    times.push(("the size of /metrics, MB", at.metrics_page().await?.len() as f64 / 1e6));
     Ok(times)
 }
 

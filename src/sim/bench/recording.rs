@@ -13,6 +13,7 @@ use crate::observe::KEPT;
 use crate::sim::fleet::Fleet;
 use crate::sim::load::{Load, quantile};
 use crate::sim::pod::Pod;
+use crate::sim::prompt::next_prompt;
 use crate::sim::{EngineOptions, chat_request, table};
 
 const PODS: usize = 8;
@@ -22,7 +23,7 @@ const MOST_PERCENT: f64 = 3.0;
 /// The picker's CPU for each request, in microseconds.
 async fn take_turn(fleet: &mut Fleet, load: &Load) -> anyhow::Result<f64> {
     let before = fleet.cpu_time()?;
-    load.run(&fleet.envoy.chat_url()?).await?;
+    load.run_with(&fleet.envoy.chat_url()?, next_prompt).await?;
     let used = fleet.cpu_time()?.saturating_sub(before);
     // A fail-open Envoy would hide a picker that has died, and make it look very cheap.
     for (picker, _) in &mut fleet.pickers {
