@@ -32,8 +32,8 @@ pub(crate) struct Decisions {
     is_off: AtomicBool,
 }
 
-/// A record with its serial number. It is boxed, so that little is copied under the lock.
-type Numbered = (u64, Box<Record>);
+/// A record with its serial number.
+type Numbered = (u64, Record);
 
 #[derive(Default)]
 struct State {
@@ -59,21 +59,22 @@ impl State {
         self.open.iter().map(|(serial, record)| (*serial, &**record))
     }
 
-    /// Returns the record that has to make room.
-    fn retire(&mut self, serial: u64, record: Box<Record>) -> Option<Numbered> {
+    fn retire(&mut self, serial: u64, record: &Record) {
         if let Some(pod) = record.pod_at_fault() {
             *self.counts.pod_errors.entry(pod).or_default() += 1;
         }
         self.counts.failures += u64::from(record.has_failed());
         let ring = if record.has_failed() { &mut self.failed } else { &mut self.succeeded };
         let oldest = if ring.len() == KEPT { ring.pop_front() } else { None };
-        ring.push_back((serial, record));
-        oldest
+        ring.push_back((
+            serial,
+            oldest.map_or_else(|| record.clone(), |it| record.copy_over(it.1)),
+        ));
     }
 }
 
 fn newest_first(ring: &VecDeque<Numbered>) -> impl Iterator<Item = (u64, &Record)> {
-    ring.iter().rev().map(|(serial, record)| (*serial, &**record))
+    ring.iter().rev().map(|(serial, record)| (*serial, record))
 }
 
 impl Decisions {
@@ -185,10 +186,9 @@ impl Drop for Entry {
         let (now, mut state) = (Instant::now(), decisions.state.lock());
         let Some(mut record) = state.open.remove(&self.serial) else { return };
         record.ended = Some(now);
-        let traced = self.span.take().map(|span| (span, record.clone()));
-        let _freed_unlocked = state.retire(self.serial, record);
+        state.retire(self.serial, &record);
         drop(state);
-        if let Some((span, record)) = traced {
+        if let Some(span) = self.span.take() {
             span.end(Explanation::of(&record));
         }
     }

@@ -1,10 +1,10 @@
-//! The pool's two streams in Valkey. One round trip appends to them and reads what is new.
+//! The pool's two streams in Valkey. One round trip reads what is new and appends to them.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use redis::streams::StreamReadReply;
-use redis::{Connection, Value, cmd};
+use redis::{Connection, Value};
 
 use super::Syncer;
 
@@ -96,10 +96,14 @@ impl Store {
         Ok(connection)
     }
 
-    /// Returns every replica's new records, and whether there are more.
+    /// Returns the new records, and whether there are more.
     pub(super) fn exchange(&mut self, ours: &Batch) -> anyhow::Result<(Batch, bool)> {
         let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
+        // Nothing can come between what we read and what we write, so ours need not be read back.
         let mut commands = redis::pipe();
+        commands.atomic().cmd("XREAD");
+        commands.arg(("COUNT", PAGE, "STREAMS", &self.counts_key, &self.prompts_key));
+        commands.arg((self.counts_cursor.as_deref().unwrap_or("$"), &self.prompts_cursor));
         let streams = [
             (&self.prompts_key, &ours.prompts, ("MINID", self.history.oldest_to_keep().to_owned())),
             (&self.counts_key, &ours.counts, ("MAXLEN", COUNTS_KEPT.to_string())),
@@ -110,27 +114,31 @@ impl Store {
                 commands.cmd("EXPIRE").arg((key, TIME_TO_LIVE)).ignore();
             }
         }
-        let counts_cursor = self.counts_cursor.as_deref().unwrap_or("$");
-        let mut read = cmd("XREAD");
-        read.arg(("COUNT", PAGE, "STREAMS", &self.counts_key, &self.prompts_key));
-        read.arg((counts_cursor, &self.prompts_cursor));
-        let mut replies: Vec<Value> = commands.add_command(read).query(&mut connection)?;
+        let mut replies = commands.query::<Vec<Value>>(&mut connection)?.into_iter();
         let news: Option<StreamReadReply> =
-            redis::from_redis_value(replies.pop().unwrap_or(Value::Nil))?;
-        let written = replies.pop().map(redis::from_redis_value::<String>).transpose()?;
+            redis::from_redis_value(replies.next().unwrap_or(Value::Nil))?;
+        let ids = replies.map(redis::from_redis_value).collect::<Result<Vec<String>, _>>()?;
         self.connection = Some(connection);
-        written.into_iter().for_each(|id| self.note_written(id));
-        Ok(self.take(news.unwrap_or_default()))
+        let (batch, has_more) = self.take(news.unwrap_or_default());
+        for (number, id) in ids.into_iter().enumerate() {
+            self.note_written(id, ours.prompts.get(number).map(Vec::len), has_more);
+        }
+        Ok((batch, has_more))
     }
 
-    fn note_written(&mut self, id: String) {
+    /// `prompt_bytes` is `None` for a record of counts.
+    fn note_written(&mut self, id: String, prompt_bytes: Option<usize>, is_behind: bool) {
         // The stream is a new one, on a server whose clock is behind the last one's.
-        let has_gone_back = |cursor: &str| millis(&id) < millis(cursor);
-        if has_gone_back(&self.prompts_cursor) {
+        if millis(&id) < millis(&self.prompts_cursor) {
             (self.prompts_cursor, self.history) = (id.clone(), History::default());
         }
-        if self.counts_cursor.as_deref().is_none_or(has_gone_back) {
-            self.counts_cursor = Some(id);
+        match prompt_bytes {
+            Some(bytes) if !is_behind => {
+                self.history.note(&id, bytes, self.syncer.history_bytes.0);
+                self.prompts_cursor = id;
+            }
+            None if !is_behind || self.counts_cursor.is_none() => self.counts_cursor = Some(id),
+            _ => {}
         }
     }
 

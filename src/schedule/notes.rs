@@ -50,6 +50,12 @@ pub struct Notes {
 }
 
 impl Notes {
+    /// A copy in the buffers of `old`.
+    pub fn copy_over(&self, mut old: Self) -> Self {
+        old.list.clone_from(&self.list);
+        Self { list: old.list, texts: self.texts.copy_over(old.texts) }
+    }
+
     pub(super) fn begin_round(&mut self, context: &Context<'_>, profile: &Profile, pods: usize) {
         let Self { list, texts } = self;
         // Of a group's models, only the last that was tried is kept.

@@ -25,6 +25,12 @@ impl Texts {
         Self(String::with_capacity(bytes))
     }
 
+    /// A copy in the buffer of `old`.
+    pub fn copy_over(&self, mut old: Self) -> Self {
+        old.0.clone_from(&self.0);
+        old
+    }
+
     /// As much of `text` as is kept.
     pub fn clip(text: &str) -> &str {
         &text[..text.floor_char_boundary(MAX_NAME_BYTES)]

@@ -82,6 +82,17 @@ impl Record {
         }
     }
 
+    /// A copy in the buffers of `old`. Freeing those instead would hand each request memory that
+    /// has left the processor's cache.
+    pub(super) fn copy_over(&self, old: Self) -> Self {
+        let notes = self.attempt.notes.copy_over(old.attempt.notes);
+        Self {
+            texts: self.texts.copy_over(old.texts),
+            attempt: Attempt { notes, ..self.attempt },
+            ..*self
+        }
+    }
+
     pub(crate) fn attempted(&mut self, attempt: Attempt) {
         self.attempt = attempt;
     }

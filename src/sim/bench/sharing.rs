@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
@@ -16,7 +16,8 @@ use crate::sim::prompt::next_prompt;
 use crate::sim::{EngineOptions, chat_request, table};
 
 const CAP: usize = 8;
-const SERVICE: Duration = Duration::from_millis(500);
+/// To the first token, and for each later one.
+const WORKING_MS: [u16; 2] = [100, 10];
 
 struct Rig {
     fleet: Fleet,
@@ -29,10 +30,9 @@ async fn rig(
     envoy: &Path,
     (pickers, shares): (usize, bool),
     config: Value,
-    first_token: Duration,
+    [first_token_ms, token_ms]: [u16; 2],
 ) -> anyhow::Result<Rig> {
-    let options =
-        EngineOptions { first_token_ms: first_token.as_millis() as u16, ..Default::default() };
+    let options = EngineOptions { first_token_ms, token_ms, ..Default::default() };
     let pods = Pod::start_many(8, &options).await?;
     let (addresses, at): (Vec<SocketAddr>, _) =
         (pods.iter().map(|it| it.address).collect(), free_address()?);
@@ -67,7 +67,7 @@ async fn cost(report: &mut Report, envoy: &Path) -> anyhow::Result<()> {
         if !report.wants(name) {
             continue;
         }
-        let start = async |shares| rig(report, envoy, (3, shares), json!({}), Duration::ZERO).await;
+        let start = async |shares| rig(report, envoy, (3, shares), json!({}), [0, 0]).await;
         let (rigs, mut costs) =
             ([start(false).await?, start(true).await?], [Vec::new(), Vec::new()]);
         let load =
@@ -97,25 +97,28 @@ async fn cost(report: &mut Report, envoy: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The requests on all pods over their caps, at the peak of the first burst and on average after it.
+/// The requests on all pods over their caps: at the peak of a first burst, and later on average.
 async fn overshoot(fleet: &Fleet) -> anyhow::Result<[f64; 2]> {
-    let (client, url, start) = (client(false), fleet.envoy.chat_url()?, Instant::now());
-    let load =
-        Load { body: chat_request("sim", 1000, 1), requests: 1, concurrency: 1, header: None };
-    let run = async |_| {
-        let mut ends = Vec::new();
-        while start.elapsed() < 16 * SERVICE {
-            load.send(&client, &url).await?;
-            ends.push(start.elapsed());
-            tokio::time::sleep(SERVICE.mul_f64(fastrand::f64())).await;
+    let (client, url) = (client(false), fleet.envoy.chat_url()?);
+    let send_for_ever = async |_| -> anyhow::Result<()> {
+        loop {
+            let body = chat_request("sim", 1000, fastrand::u32(1..100));
+            Load { body, requests: 1, concurrency: 1, header: None }.send(&client, &url).await?;
         }
-        anyhow::Ok(ends)
     };
-    let ends = try_join_all((0..4 * 8 * CAP).map(run)).await?.concat();
-    let ended_in = |from: u32, to: u32| {
-        ends.iter().filter(|it| (from * SERVICE..to * SERVICE).contains(*it)).count() as f64
+    let watch = async {
+        let mut samples = Vec::new();
+        for _ in 0..100 {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            let own = fleet.pickers.iter().map(|(_, at)| at.metric("podpick_inflight_requests"));
+            samples.push(try_join_all(own).await?.iter().sum::<f64>() / (8 * CAP) as f64);
+        }
+        Ok([quantile(samples[..10].to_vec(), 1.0), samples[50..].iter().sum::<f64>() / 50.0])
     };
-    Ok([ended_in(1, 2), ended_in(6, 16) / 10.0].map(|it| it / (8 * CAP) as f64))
+    tokio::select! {
+        Err(error) = try_join_all((0..4 * 8 * CAP).map(send_for_ever)) => Err(error),
+        figures = watch => figures,
+    }
 }
 
 pub(super) async fn run(report: &mut Report, envoy: &Path) -> anyhow::Result<()> {
@@ -139,9 +142,9 @@ pub(super) async fn run(report: &mut Report, envoy: &Path) -> anyhow::Result<()>
         [("one", (1, false)), ("three, sharing", (3, true)), ("three, apart", (3, false))]
     {
         let placing =
-            rig(report, envoy, fleet, json!({}), SERVICE / 5).await?.fleet.converse().await?;
+            rig(report, envoy, fleet, json!({}), WORKING_MS).await?.fleet.converse().await?;
         let over =
-            overshoot(&rig(report, envoy, fleet, capped.clone(), SERVICE).await?.fleet).await?;
+            overshoot(&rig(report, envoy, fleet, capped.clone(), WORKING_MS).await?.fleet).await?;
         let [burst, steady] = over.map(|it| format!("{it:.2}"));
         table.add_row([
             name.into(),
