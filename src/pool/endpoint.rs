@@ -338,10 +338,14 @@ impl Endpoint {
             .as_ref()
             .is_none_or(|last| last.requests == reading.requests && last.load.ours == 0.0);
         let prompt_tokens = reading.totals.prompt_tokens.unwrap_or(0.0);
+        let is_first = last.is_none() && !has_restarted;
         let has_served =
             prompt_tokens > last.and_then(|last| last.totals.prompt_tokens).unwrap_or(0.0);
-        if reading.load.requests() > reading.load.ours || only_others && has_served {
+        if reading.load.requests() > reading.load.ours {
             self.note_activity(reading.at);
+        } else if only_others && has_served {
+            // A first scrape cannot say when, and must not overrule a replica that knows.
+            self.note_activity(if is_first { Duration::ZERO } else { reading.at });
         }
         self.state.reading.store(Some(Arc::new(reading)));
         self.state.is_measured.store(true, Relaxed);

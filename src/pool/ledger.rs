@@ -168,9 +168,13 @@ impl Ledger {
                 }
             }
         }
-        let was_last = endpoint.state().inflight.fetch_sub(1, Relaxed) == 1;
-        if was_last && self.outsiders.remove(&id).is_some() {
-            self.forget(id);
+        endpoint.state().inflight.fetch_sub(1, Relaxed);
+        self.forget_if_drained(endpoint);
+    }
+
+    fn forget_if_drained(&mut self, endpoint: &Endpoint) {
+        if endpoint.inflight() == 0 && self.outsiders.remove(&endpoint.id()).is_some() {
+            self.forget(endpoint.id());
         }
     }
 
@@ -208,11 +212,12 @@ impl Ledger {
         state.inflight_elsewhere.store(rows.iter().map(|it| it.requests).sum(), Relaxed);
         state.tokens_elsewhere.store(rows.iter().map(|it| it.tokens).sum(), Relaxed);
         self.elsewhere.extend((!rows.is_empty()).then_some((id, rows)));
+        self.forget_if_drained(endpoint);
     }
 
     /// Notes that `endpoint` has left the pool.
     pub(super) fn retire(&mut self, endpoint: Arc<Endpoint>) {
-        if endpoint.own_inflight() == 0 {
+        if endpoint.inflight() == 0 {
             self.forget(endpoint.id());
         } else {
             self.outsiders.insert(endpoint.id(), endpoint);

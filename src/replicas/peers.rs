@@ -16,6 +16,12 @@ pub(super) const EXPIRY: Duration = Duration::from_secs(5);
 /// The most work that a prompt is believed to be, in seconds.
 const MAX_WORK: f32 = 3600.0;
 
+/// Our clock begins at 0. Times before that keep their order in its first 10 ms, a day to 86 µs.
+fn time_of(ago: Duration, now: Duration) -> Duration {
+    let squeezed = || Duration::from_nanos(10_000_000u64.saturating_sub((ago - now).as_secs()));
+    now.checked_sub(ago).unwrap_or_else(squeezed)
+}
+
 /// Another replica's running request.
 struct Guest {
     placement: Placement,
@@ -31,6 +37,8 @@ struct Peer {
     /// By pod: requests ever begun, and those in flight.
     pods: HashMap<u64, (u64, Vec<Row>)>,
     guests: HashMap<u64, Guest>,
+    /// Whether its latest counts were whole, and showed no request.
+    has_said_idle: bool,
     prompt_records: u64,
 }
 
@@ -40,6 +48,8 @@ pub(super) struct Peers {
     peers: HashMap<u64, Peer>,
     members: HashMap<u64, Arc<Endpoint>>,
     members_version: u64,
+    /// Pods that have left the pool, until the others' requests there have ended.
+    leavers: HashMap<u64, Arc<Endpoint>>,
     /// The pods to fold again, each with the requests that have begun there.
     stale: HashMap<u64, u64>,
     has_newcomer: bool,
@@ -47,8 +57,8 @@ pub(super) struct Peers {
 
 impl Peers {
     pub(super) fn new(own_id: u64, pool: Arc<Pool>) -> Self {
-        let (peers, members, members_version, stale, has_newcomer) = Default::default();
-        Self { own_id, pool, peers, members, members_version, stale, has_newcomer }
+        let (peers, members, members_version, leavers, stale, has_newcomer) = Default::default();
+        Self { own_id, pool, peers, members, members_version, leavers, stale, has_newcomer }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -97,9 +107,15 @@ impl Peers {
             pods.get(&pod.key()).is_some_and(|it| it.id() == pod.id())
         };
         for leaver in previous.values().filter(|it| !has(&self.members, it)) {
-            self.pool.set_elsewhere(leaver, Vec::new(), 0);
+            self.leavers.insert(leaver.key(), leaver.clone());
+            self.stale.entry(leaver.key()).or_default();
         }
         for joiner in self.members.values().filter(|it| !has(&previous, it)) {
+            if let Some(old) = self.leavers.remove(&joiner.key())
+                && old.id() != joiner.id()
+            {
+                self.pool.set_elsewhere(&old, Vec::new(), 0);
+            }
             self.stale.entry(joiner.key()).or_default();
         }
     }
@@ -114,11 +130,8 @@ impl Peers {
                 self.stale.entry(*key).or_default();
             }
             peer.pods.retain(|key, _| self.members.contains_key(key));
-            // The record that ended them may have been lost.
-            if counts.pods.iter().all(|it| it.rows.is_empty()) {
-                peer.guests.clear();
-            }
         }
+        peer.has_said_idle = counts.is_whole && counts.pods.iter().all(|it| it.rows.is_empty());
         for PodCounts { pod, begun, idle_millis, rows } in counts.pods {
             let in_flight = rows.iter().map(|it| u64::from(it.requests)).sum();
             let before = peer.pods.insert(pod, (begun, rows));
@@ -126,7 +139,7 @@ impl Peers {
             let stale = self.stale.entry(pod).or_default();
             *stale = stale.saturating_add(new);
             if let Some(endpoint) = self.members.get(&pod) {
-                endpoint.note_activity(now.saturating_sub(Duration::from_millis(idle_millis)));
+                endpoint.note_activity(time_of(Duration::from_millis(idle_millis), now));
             }
         }
     }
@@ -186,12 +199,19 @@ impl Peers {
         for (_, peer) in self.peers.extract_if(|_, it| it.heard_at + EXPIRY <= now) {
             peer.pods.into_keys().for_each(|key| _ = self.stale.entry(key).or_default());
         }
+        for peer in self.peers.values_mut() {
+            // The record that ended them may have been lost.
+            if std::mem::take(&mut peer.has_said_idle) {
+                peer.guests.clear();
+            }
+        }
         for (key, begun) in self.stale.drain() {
-            if let Some(endpoint) = self.members.get(&key) {
+            if let Some(endpoint) = self.members.get(&key).or(self.leavers.get(&key)) {
                 let rows =
                     self.peers.values().filter_map(|it| it.pods.get(&key)).flat_map(|it| &it.1);
                 self.pool.set_elsewhere(endpoint, rows.copied().collect(), begun);
             }
         }
+        self.leavers.retain(|_, it| it.inflight_elsewhere() > 0);
     }
 }

@@ -3,7 +3,9 @@ use proptest::prelude::*;
 use super::peers::EXPIRY;
 use super::store::Batch;
 use super::*;
+use crate::advice::scale_in;
 use crate::pool::fixtures::{address, counts, endpoint, lease, leases, pool, spec};
+use crate::pool::{Reading, Totals};
 use crate::schedule::Scheduler;
 use crate::schedule::fixtures::{for_model, rejection, scheduler};
 
@@ -114,6 +116,65 @@ fn a_newcomer_learns_when_idle_pods_were_last_used() {
     assert_eq!([1, 2].map(|it| endpoint(b.pool(), it).active_at()), [None, Some(AT(10))]);
 }
 
+fn removable(picker: &Picker, unready: &[String]) -> Vec<String> {
+    let pods = scale_in::pods(picker.pool(), unready, None);
+    scale_in::choose(&pods, 9, None).iter().map(|it| it.name.clone()).collect()
+}
+
+#[test]
+fn uses_from_before_a_newcomer_s_clock_began_keep_their_order_through_its_first_scrape() {
+    let [mut a, mut b] = pickers("");
+    for (port, second) in [(2, 100), (1, 200)] {
+        drop(lease(a.pool(), port, "x"));
+        a.own.records(AT(second), false);
+    }
+    b.hear(&a.own.records(AT(900), true), AT(1));
+    for port in [1, 2] {
+        let totals = Totals { prompt_tokens: Some(9.0), ..Default::default() };
+        endpoint(b.pool(), port).record(Reading { totals, at: AT(2), ..Default::default() });
+    }
+    assert_eq!(removable(&b, &[]), ["pod-2", "pod-1"]);
+}
+
+#[test]
+fn a_pod_that_has_left_drains_until_every_replica_s_requests_have_ended() {
+    let [mut a, mut b] = pickers("");
+    let (theirs, ours) = (lease(a.pool(), 1, "x"), lease(b.pool(), 1, "x"));
+    a.tell(&mut b, 1);
+    b.pool().replace(vec![spec(2)]);
+    drop(ours);
+    a.tell(&mut b, 2);
+    assert_eq!(removable(&b, &["pod-1".into()]), ["pod-2"]);
+
+    b.pool().replace(vec![spec(1), spec(2)]);
+    b.peers.fold(AT(2));
+    assert_eq!(b.pool().lock().model_load("x").map(|it| it.total()), Some(1));
+    b.pool().replace(vec![spec(2)]);
+    drop(theirs);
+    a.tell(&mut b, 3);
+    assert_eq!(b.pool().report().len(), 1);
+    assert!(b.pool().lock().model_load("x").is_none());
+}
+
+#[test]
+fn an_idle_heartbeat_ends_only_the_prompts_from_before_it() {
+    let [mut a, mut b] = pickers("{type: expected-latency-scorer}");
+    a.tell(&mut b, 0);
+    let mut batch = a.own.records(AT(1), false);
+    let running = a.scheduler.send_to(2, "klmnopqrst");
+    let later = a.own.records(AT(1), false);
+    batch.counts.extend(later.counts);
+    batch.prompts.extend(later.prompts);
+    b.hear(&batch, AT(1));
+    let pod = endpoint(b.pool(), 2);
+    assert!(pod.backlog().wait(1.0, AT(1)) > 0.0);
+
+    drop(running);
+    a.own.records(AT(1), false);
+    a.tell(&mut b, 2);
+    assert_eq!(pod.backlog().wait(1.0, AT(1)), 0.0);
+}
+
 #[test]
 fn load_follows_a_pod_that_one_replica_lists_later_or_drops_sooner() {
     let [mut a, mut b] = pickers("");
@@ -123,10 +184,10 @@ fn load_follows_a_pod_that_one_replica_lists_later_or_drops_sooner() {
     b.pool().replace(vec![spec(3)]);
     b.peers.fold(AT(1));
     assert_eq!(b.load(), [(1, 100)]);
-    assert_eq!(
-        ["x", "y"].map(|it| b.pool().lock().model_load(it).map(|it| it.total())),
-        [None, Some(1)]
-    );
+    let total = |model| b.scheduler.pool.lock().model_load(model).map(|it| it.total());
+    assert_eq!(["x", "y"].map(total), [Some(1); 2]);
+    b.peers.fold(AT(1) + EXPIRY);
+    assert_eq!((["x", "y"].map(total), b.pool().report().len()), ([None; 2], 1));
 }
 
 #[test]
