@@ -83,7 +83,5 @@ pub(crate) fn start(
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let listener = std::net::TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
-    // A publisher whose node has gone would keep its connection for ever.
-    nix::sys::socket::setsockopt(&listener, nix::sys::socket::sockopt::KeepAlive, &true)?;
     TcpListener::from_std(listener)
 }

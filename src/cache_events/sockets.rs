@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use nix::sys::socket::{setsockopt, sockopt};
 use prometheus::IntCounter;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -21,6 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
 /// Connections to us, beyond two for each pod.
 const SPARE_CONNECTIONS: usize = 64;
+/// Seconds of silence before a publisher is probed and between probes, and how many may fail.
+const PROBE_SECONDS: u32 = 5;
+const PROBES: u32 = 3;
 
 pub(super) struct Subscriber {
     pub(super) subscription: Subscription,
@@ -34,7 +38,8 @@ fn batch(frames: &[Vec<u8>]) -> Option<(u64, &[u8])> {
     Some((u64::from_be_bytes(number.as_slice().try_into().ok()?), payload))
 }
 
-/// The pod in `kv@<pod>@<model>`, by its address, its IP or its name.
+/// The pod in `kv@<pod>@<model>`, by its address, its IP or its name. Ranks share the last two, and
+/// one's blocks must not be taken for another's.
 fn publisher(topic: &[u8], members: &Members) -> Option<EndpointId> {
     let pod = str::from_utf8(topic).ok()?.split('@').nth(1)?;
     if let Ok(address) = pod.parse() {
@@ -42,7 +47,21 @@ fn publisher(topic: &[u8], members: &Members) -> Option<EndpointId> {
     }
     let ip = pod.parse().ok();
     let is_named = |it: &&Arc<Endpoint>| Some(it.address().ip()) == ip || it.pod_name() == pod;
-    members.endpoints().iter().find(is_named).map(|it| it.id())
+    let mut named = members.endpoints().iter().filter(is_named);
+    named.next().filter(|_| named.next().is_none()).map(|it| it.id())
+}
+
+/// A subscriber never writes, so only probes show that the publisher's host has gone or restarted.
+fn probe_when_silent(stream: &TcpStream) -> nix::Result<()> {
+    setsockopt(stream, sockopt::KeepAlive, &true)?;
+    setsockopt(stream, sockopt::TcpKeepIdle, &PROBE_SECONDS)?;
+    setsockopt(stream, sockopt::TcpKeepInterval, &PROBE_SECONDS)?;
+    setsockopt(stream, sockopt::TcpKeepCount, &PROBES)
+}
+
+async fn subscribe(stream: TcpStream, topic: &str) -> Result<Connection<TcpStream>> {
+    probe_when_silent(&stream)?;
+    Connection::subscribe(stream, topic).await
 }
 
 async fn replay(address: SocketAddr, from: u64, follower: &mut Follower<'_>) -> Result<()> {
@@ -96,8 +115,7 @@ impl Subscriber {
         let at =
             |port: u16| SocketAddr::new(pod.address().ip(), port.saturating_add(pod.rank().into()));
         let open = async {
-            let stream = TcpStream::connect(at(ports.live)).await?;
-            Connection::subscribe(stream, &self.subscription.topic).await
+            subscribe(TcpStream::connect(at(ports.live)).await?, &self.subscription.topic).await
         };
         let mut connection = timeout(PATIENCE, open).await??;
         let count = |outcome| self.count(outcome);
@@ -143,8 +161,8 @@ impl Subscriber {
     }
 
     async fn serve(&self, stream: TcpStream) -> Result<std::convert::Infallible> {
-        let subscribe = Connection::subscribe(stream, &self.subscription.topic);
-        let mut connection = timeout(PATIENCE, subscribe).await??;
+        let mut connection =
+            timeout(PATIENCE, subscribe(stream, &self.subscription.topic)).await??;
         let (count, mut followers) = (|outcome| self.count(outcome), HashMap::default());
         loop {
             let frames = connection.receive().await?;
@@ -164,5 +182,37 @@ impl Subscriber {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use futures_util::FutureExt;
+    use nix::sys::socket::getsockopt;
+
+    use super::*;
+    use crate::pool::EndpointSpec;
+    use crate::pool::fixtures::{endpoint, pool, spec};
+
+    #[test]
+    fn a_topic_that_fits_several_ranks_names_none() {
+        let pool = pool(0);
+        let rank = |port, name: &str| EndpointSpec { name: name.into(), ..spec(port) };
+        pool.replace(vec![rank(1, "a-rank-0"), rank(2, "a-rank-1"), rank(3, "b-rank-0")]);
+        let find = |pod| publisher(format!("kv@{pod}@m").as_bytes(), &pool.members());
+        let id = |port| Some(endpoint(&pool, port).id());
+        assert_eq!(["a", "127.0.0.1", "127.0.0.1:2", "b"].map(find), [None, None, id(2), id(3)]);
+    }
+
+    #[tokio::test]
+    async fn a_silent_publisher_is_probed() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let socket = stream.as_fd().try_clone_to_owned().unwrap();
+        assert!(subscribe(stream, "").now_or_never().is_none());
+        assert_eq!(getsockopt(&socket, sockopt::KeepAlive), Ok(true));
+        assert_eq!(getsockopt(&socket, sockopt::TcpKeepIdle), Ok(PROBE_SECONDS));
     }
 }

@@ -60,8 +60,11 @@ impl Held {
         self.blocks.len()
     }
 
-    /// Blocks of the old size could not be looked up.
+    /// Blocks of the old size could not be looked up, though the engine may still hold them.
     pub(super) fn resize(&mut self, block_tokens: usize) {
+        if !self.blocks.is_empty() {
+            self.doubt();
+        }
         *self = Self { block_tokens, since_doubt: self.since_doubt, ..Self::default() };
     }
 
@@ -202,6 +205,17 @@ mod tests {
 
     fn prefixes(seed: u64, tokens: &[u32]) -> Vec<u64> {
         (1..=tokens.len()).map(|length| extend(seed, tokens[..length].iter().copied())).collect()
+    }
+
+    #[test]
+    fn blocks_that_a_new_size_drops_leave_it_in_doubt() {
+        let mut held = Held::default();
+        held.resize(1);
+        let run =
+            Stored { hashes: &[1], parent: None, tokens: &[5], tier: 0, adapter: None, salt: "" };
+        assert!(held.store(&run, 7, 1) && !held.is_in_doubt());
+        held.resize(2);
+        assert!(held.is_in_doubt());
     }
 
     proptest! {

@@ -92,11 +92,12 @@ async fn listening(engine: &str, more: &str) -> (Stack, [Publisher; 2], SocketAd
     let topics = ["kv@a@small".into(), format!("kv@{}@small", stack.pods[1].address)];
     let mut publishers =
         topics.map(|it: String| Publisher::start(&[engine, "connect", &address.to_string(), &it]));
-    for publisher in &mut publishers {
+    for (publisher, total) in publishers.iter_mut().zip([4.0, 8.0]) {
         publisher.be_heard(&stack).await;
         publisher.publish("store", &prompt(9000));
+        // Or its late events would be taken for the next one's.
+        eventually(total, async || blocks(&stack).await).await;
     }
-    eventually(8.0, async || blocks(&stack).await).await;
     (stack, publishers, address)
 }
 
