@@ -12,7 +12,7 @@ pub(super) const LARGE_BYTES: usize = 1 << 20;
 static THREADS: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().thread_name("bulk").enable_all().build());
 
-/// If the system has no threads to give, the work stays where it is.
+/// If the runtime cannot be made, as for want of file descriptors, the work stays where it is.
 pub(super) fn spawn<T: Send + 'static>(
     work: impl Future<Output = T> + Send + 'static,
 ) -> AbortOnDropHandle<T> {
