@@ -96,6 +96,11 @@ impl Tree {
         self.by_first_block.get(chain.get(at)?).copied()
     }
 
+    /// Only a collision or a damaged record puts one hash in two places. That could make a cycle.
+    fn are_unused(&self, first_block: u64, id: RunId) -> bool {
+        !self.by_first_block.contains_key(&first_block) && !self.runs.contains_key(&id)
+    }
+
     /// Puts as much of `chain` as fits in `cache`, in use until it is released from the run returned.
     pub(super) fn pin(
         &mut self,
@@ -105,16 +110,21 @@ impl Tree {
         budget: usize,
     ) -> Option<RunId> {
         let (mut last, mut at) = (None, 0);
-        while let Some(id) = self.run_at(chain, at) {
-            let common = common_length(&self.runs.get(&id)?.blocks, &chain[at..]);
-            last = self.split(id, common);
-            at += common;
+        while let Some(id) = self.run_at(chain, at)
+            && let Some(run) = self.runs.get(&id).filter(|it| it.parent == last)
+            && let common = common_length(&run.blocks, &chain[at..])
+            && let Some(head) = self.split(id, common)
+        {
+            (last, at) = (Some(head), at + common);
         }
         self.pin_path(cache, capacity, last);
         let pinned = self.pinned(cache);
         let new = &chain[at..chain.len().min(at + capacity.saturating_sub(pinned))];
         let needed = RUN_BYTES + HOLDER_BYTES + new.len() * BLOCK_BYTES;
-        if let Some(&id) = new.last().filter(|_| self.make_room(budget.saturating_sub(needed))) {
+        if let Some((&first, &id)) = new.first().zip(new.last())
+            && self.are_unused(first, id)
+            && self.make_room(budget.saturating_sub(needed))
+        {
             self.add_run(Run {
                 parent: last,
                 depth: at as u32,
@@ -240,12 +250,11 @@ impl Tree {
 
     /// Returns the run that now ends after the first `length` blocks of `id`.
     fn split(&mut self, id: RunId, length: usize) -> Option<RunId> {
+        let blocks = &self.runs.get(&id)?.blocks;
+        let Some(&next) = blocks.get(length) else { return Some(id) };
+        let head_id = blocks[..length].last().copied().filter(|&it| self.are_unused(next, it))?;
         let tail = self.runs.get_mut(&id)?;
-        if length == tail.blocks.len() {
-            return Some(id);
-        }
         let (front, back) = tail.blocks.split_at(length);
-        let head_id = *front.last()?;
         let head = Run { blocks: front.into(), holders: tail.holders.clone(), ..*tail };
         self.by_first_block.insert(back[0], id);
         (tail.parent, tail.depth, tail.blocks) =
@@ -315,6 +324,24 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn hashes_that_are_not_chained_leave_nothing_behind(
+            chains in prop::collection::vec((prop::collection::vec(0..6u64, 0..6), 1..9usize, any::<bool>()), 0..12),
+        ) {
+            let (mut tree, mut running) = (Tree::default(), Vec::new());
+            let cache = crate::pool::fixtures::endpoint(&crate::pool::fixtures::pool(1), 1).cache_id();
+            for (chain, capacity, ends_at_once) in chains {
+                let end = tree.pin(cache, capacity, &chain, usize::MAX);
+                match end.filter(|_| ends_at_once) {
+                    Some(end) => tree.release(cache, end, true),
+                    None => running.extend(end),
+                }
+            }
+            running.into_iter().for_each(|end| tree.release(cache, end, false));
+            tree.retain(|_| false);
+            prop_assert_eq!((tree.bytes, tree.runs.len(), tree.by_first_block.len()), (0, 0, 0));
+        }
+
         #[test]
         fn the_tree_agrees_with_an_lru_of_single_blocks(
             requests in prop::collection::vec((0..3usize, prop::collection::vec(0..2u8, 1..8)), 0..60),
