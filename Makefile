@@ -1,7 +1,7 @@
 # ARGS goes to the command, as in: make bench ARGS='--only short'
 SIM = ENVOY="$$(hack/envoy.sh)" && export ENVOY && exec target/release/podpick-sim
 
-.PHONY: build demo run bench test e2e lint generate
+.PHONY: build demo run bench test e2e fuzz lint generate
 
 build:
 	cargo build --release --locked
@@ -20,6 +20,9 @@ test:
 e2e:
 	cargo test --locked --test system -- e2e::$(ARGS)
 
+fuzz:
+	hack/fuzz.sh $(ARGS)
+
 generate:
 	cargo build --locked --bin podpick
 	target/debug/podpick schema > config/schema.json
@@ -28,6 +31,6 @@ generate:
 
 lint:
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --all-targets --all-features -- --deny warnings
 	shellcheck hack/*.sh .ci/run
 	bin="$$(hack/python.sh)" && "$$bin/ruff" check -q . && "$$bin/ruff" format -q --check .

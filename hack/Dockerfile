@@ -3,6 +3,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY config config
+COPY docs/examples docs/examples
 COPY src src
 ARG PODPICK_COMMIT=""
 RUN cargo build --release --locked --bin podpick

@@ -1,6 +1,9 @@
 //! Follows what vLLM and SGLang publish of their caches, into the exact prefix index.
 
+mod extra_keys;
 mod follower;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod sockets;
 mod wire;
 mod zmtp;

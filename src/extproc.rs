@@ -1,9 +1,12 @@
 //! The ext_proc server. Envoy opens one gRPC stream for each HTTP request.
 
 mod bulk;
+mod envelope;
 mod exchange;
 mod flight;
 pub(crate) mod framing;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod inbound;
 mod incoming;
 mod mode;

@@ -1,5 +1,7 @@
 //! Shares counts and prompts with the pool's other pickers, through Valkey. No request waits for it.
 
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod own;
 mod peers;
 mod record;

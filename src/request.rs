@@ -4,6 +4,8 @@
 mod body;
 mod encoding;
 mod fields;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod headers;
 mod json;
 mod multipart;

@@ -3,6 +3,8 @@
 mod client;
 mod engines;
 mod extractor;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod metrics;
 mod models;
 mod poll;

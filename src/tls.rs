@@ -12,7 +12,7 @@ pub use client::{Trust, client_config};
 pub(crate) use listener::{Listener, handshake};
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 pub(crate) use server::{ServerOptions, Version};
 
@@ -26,9 +26,13 @@ pub fn install_provider() {
     let _ = Arc::unwrap_or_clone(provider()).install_default();
 }
 
+fn from_file<T>(path: &Path, parse: fn(&[u8]) -> Result<T, pem::Error>) -> anyhow::Result<T> {
+    Ok(parse(&crate::small_file::read(path)?)?)
+}
+
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let chain =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        from_file(path, |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>());
     let chain =
         chain.with_context(|| format!("cannot read certificates from {}", path.display()))?;
     ensure!(!chain.is_empty(), "{} holds no certificate in PEM", path.display());
@@ -36,7 +40,7 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 }
 
 fn private_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_file(path)
+    from_file(path, PrivateKeyDer::from_pem_slice)
         .with_context(|| format!("cannot read a key from {}", path.display()))
 }
 

@@ -126,16 +126,16 @@ impl FromStr for Quantity {
         let number = text.trim_end_matches(char::is_alphabetic);
         let power =
             |units: [&'static str; 6]| (1..).zip(units).find(|it| it.1 == &text[number.len()..]);
-        let scale = match (
+        let value: Option<f64> = match (
             power(["k", "M", "G", "T", "P", "E"]),
             power(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]),
         ) {
-            (Some((power, _)), _) => Some(1000f64.powi(power)),
-            (_, Some((power, _))) => Some(1024f64.powi(power)),
-            _ => (number == text).then_some(1.0),
+            // As a product, 1.1k would come out a little over 1100.
+            (Some((power, _)), _) => format!("{number}e{}", 3 * power).parse().ok(),
+            (_, Some((power, _))) => number.parse().ok().map(|it: f64| it * 1024f64.powi(power)),
+            _ => number.parse().ok().filter(|_| number == text),
         };
-        let value = number.parse::<f64>().ok().zip(scale).filter(|(number, _)| *number >= 0.0);
-        let quantity = value.map(|(number, scale)| Self((number * scale).ceil() as u64));
+        let quantity = value.filter(|it| *it >= 0.0).map(|it| Self(it.ceil() as u64));
         quantity.ok_or("expected a quantity of 0 or more, such as 100, 5k or 1Gi")
     }
 }
@@ -200,8 +200,8 @@ mod tests {
     fn quantities_are_read_as_kubernetes_reads_them() {
         let read = |text: &str| text.parse::<Quantity>().ok().map(|it| it.0);
         assert_eq!(
-            ["0", "100", "5k", "1.5Ki", "1Gi", "1e3"].map(read),
-            [0, 100, 5000, 1536, 1 << 30, 1000].map(Some)
+            ["0", "100", "5k", "1.5Ki", "1Gi", "1e3", "16.1k"].map(read),
+            [0, 100, 5000, 1536, 1 << 30, 1000, 16_100].map(Some)
         );
         assert_eq!(["", "-1", "1GB", "1K", "Gi", "inf", "NaN", "1é"].map(read), [None; 8]);
     }

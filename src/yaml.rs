@@ -1,16 +1,18 @@
 //! Reads the YAML or JSON that people write, and says where it is wrong.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::marker::PhantomData;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer};
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, Location, MessageFormatter, UserMessageFormatter};
 
-const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 64;
+/// Values and bytes of text, with aliases expanded. A file without any stays below both.
+const MAX_EVENTS: usize = 1_000_000;
+const MAX_TEXT_BYTES: usize = 16 << 20;
 
 /// A problem in a file, shown as `file:line:column: cause`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -73,14 +75,10 @@ impl Source {
     }
 
     pub fn read(path: &Path) -> Result<Self, Diagnostic> {
-        let mut source = Self::new(path.display().to_string(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut source.bytes))
+        let source = Self::new(path.display().to_string(), Vec::new());
+        let bytes = crate::small_file::read(path)
             .map_err(|error| source.problem(format_args!("cannot be read: {error}")))?;
-        if source.bytes.len() > MAX_FILE_BYTES {
-            return Err(source.problem("is over the limit of 1 MiB"));
-        }
-        Ok(source)
+        Ok(Self { bytes, ..source })
     }
 
     pub fn name(&self) -> &str {
@@ -105,9 +103,17 @@ impl Source {
             null_as_string: true,
             with_snippet: false,
             // A thousand endpoints may share one anchor. The other budgets still bound expansion.
-            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+            budget: serde_saphyr::budget! {
+                enforce_alias_anchor_ratio: false,
+                max_aliases: MAX_EVENTS,
+                max_merge_keys: MAX_EVENTS,
+                max_events: MAX_EVENTS,
+                max_depth: MAX_DEPTH,
+                max_total_scalar_bytes: MAX_TEXT_BYTES,
+            },
         };
-        serde_saphyr::with_deserializer_from_reader_with_options(self.bytes(), options, |yaml| {
+        let document = without_last_separator(&self.bytes);
+        serde_saphyr::with_deserializer_from_reader_with_options(document, options, |yaml| {
             seed.deserialize(yaml)
         })
         .map_err(|error| self.explain(&error))
@@ -144,19 +150,46 @@ impl Source {
                 "expected a whole number, 0 or more".into()
             }
             Error::InvalidScalar { ty: "floating point", .. } => "expected a number".into(),
+            Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+                format!("is nested more than {MAX_DEPTH} levels deep")
+            }
+            Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+                "is too large with its anchors and aliases written out".into()
+            }
             // The bytes are in memory, so only decoding them can fail.
             Error::IOError { .. } => "is not valid text; save it as UTF-8".into(),
             other => UserMessageFormatter.format_message(other).into_owned(),
         };
         let Some(location) = error.location() else { return self.problem(cause) };
-        // Text pasted from a web page looks right in an editor, and YAML does not take it as a space.
         let line = self
             .bytes
             .split(|&byte| byte == b'\n')
             .nth((location.line() as usize).saturating_sub(1));
-        let has_hard_space = String::from_utf8_lossy(line.unwrap_or_default()).contains('\u{a0}');
-        let hint = if has_hard_space { " (this line has a no-break space; retype it)" } else { "" };
-        self.problem_at(location, cause + hint)
+        self.problem_at(location, cause + hint(&String::from_utf8_lossy(line.unwrap_or_default())))
+    }
+}
+
+/// Templates end a document with `---`, which to YAML begins a second, empty one.
+fn without_last_separator(bytes: &[u8]) -> &[u8] {
+    let mut end = bytes.len();
+    for line in bytes.split_inclusive(|&byte| byte == b'\n').rev() {
+        end -= line.len();
+        if line.trim_ascii_end() == b"---" {
+            return &bytes[..end];
+        } else if !matches!(line.trim_ascii_start(), [] | [b'#', ..]) {
+            break;
+        }
+    }
+    bytes
+}
+
+/// For a line that looks right in an editor, or where it was pasted from.
+fn hint(line: &str) -> &'static str {
+    match line.trim_start() {
+        _ if line.contains('\u{a0}') => " (this line has a no-break space; retype it)",
+        text if text.starts_with("```") => " (remove this Markdown fence)",
+        text if text.starts_with("//") => " (a comment starts with #)",
+        _ => "",
     }
 }
 

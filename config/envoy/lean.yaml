@@ -79,6 +79,7 @@ static_resources:
                 response_header_mode: SEND  # tells the picker who served
                 response_body_mode: NONE
                 response_trailer_mode: SEND  # keeps the stream open until the response ends
+              response_attributes: [upstream.address]  # who served, if not the pick
               # Lets podpick read a sample of responses for its token metrics, and ask for nothing else.
               allow_mode_override: true
               allowed_override_modes:
@@ -107,7 +108,6 @@ static_resources:
             "@type": type.googleapis.com/envoy.extensions.load_balancing_policies.override_host.v3.OverrideHost
             override_host_sources:  # metadata, which a client cannot set
             - metadata: {key: envoy.lb, path: [{key: x-gateway-destination-endpoint}]}
-            selected_host_key: {key: envoy.lb, path: [{key: x-gateway-destination-endpoint-served}]}
             fallback_policy:
               policies:
               - typed_extension_config:

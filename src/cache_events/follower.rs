@@ -1,7 +1,8 @@
 //! Applies one pod's numbered batches in order, and notices those that are missing.
 
 use super::Subscription;
-use super::wire::{self, Event, ExtraKey, Kind};
+use super::extra_keys::ExtraKey;
+use super::wire::{self, Event, Kind};
 use crate::pool::EndpointId;
 use crate::prefix::{Fate, Feed, Stored, medium_token};
 
@@ -102,21 +103,17 @@ fn store(feed: &Feed, event: &mut Event<'_>, tier: usize) -> Outcome {
     if !tokens.is_empty() && Some(tokens.len()) != hashes.len().checked_mul(*block_size) {
         return Outcome::Malformed;
     }
-    let extra_keys = extra_keys.as_deref().unwrap_or_default();
-    for (block, keys) in tokens.chunks_mut((*block_size).max(1)).zip(extra_keys) {
-        for key in keys.iter().flatten() {
-            if let ExtraKey::Medium(hash, offset) = key
-                && let Some(token) = usize::try_from(*offset).ok().and_then(|it| block.get_mut(it))
-            {
-                *token = medium_token(hash.as_bytes());
-            }
+    for &(block, key) in &extra_keys.0 {
+        if let ExtraKey::Medium(hash, offset) = key
+            && let Some(block) = tokens.chunks_mut((*block_size).max(1)).nth(block)
+            && let Some(token) = usize::try_from(offset).ok().and_then(|it| block.get_mut(it))
+        {
+            *token = medium_token(hash.as_bytes());
         }
     }
     // An adapter's name comes before the salt.
-    let mut first_keys =
-        extra_keys.iter().take(1).flatten().flatten().skip(event.adapter.is_some().into());
-    let salt = first_keys.find_map(|key| match key {
-        ExtraKey::Text(salt) => Some(salt.as_str()),
+    let salt = extra_keys.0.iter().skip(event.adapter.is_some().into()).find_map(|it| match it {
+        (0, ExtraKey::Text(salt)) => Some(*salt),
         _ => None,
     });
     // No request names an adapter by its number, so these match none.

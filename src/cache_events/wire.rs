@@ -8,6 +8,8 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::extra_keys::ExtraKeys;
+
 const MAX_DEPTH: usize = 16;
 const STORED: [&str; 13] = [
     "block_hashes",
@@ -36,17 +38,6 @@ pub(super) enum Kind {
     Other,
 }
 
-/// Something besides tokens that tells one block from another.
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(untagged)]
-pub(super) enum ExtraKey {
-    /// An adapter's name, or a cache salt.
-    Text(String),
-    /// The hash of a medium, and where it starts from the start of the block.
-    Medium(String, i64),
-    Other(IgnoredAny),
-}
-
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Event<'a> {
     pub(super) kind: Kind,
@@ -57,8 +48,7 @@ pub(super) struct Event<'a> {
     pub(super) adapter_id: Option<i64>,
     pub(super) adapter: Option<&'a str>,
     pub(super) medium: Option<&'a str>,
-    /// For each block.
-    pub(super) extra_keys: Option<Vec<Option<Vec<ExtraKey>>>>,
+    pub(super) extra_keys: ExtraKeys<'a>,
     pub(super) group: Option<u32>,
     pub(super) attention: Option<&'a str>,
     pub(super) locality: Option<&'a str>,

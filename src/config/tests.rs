@@ -1,6 +1,6 @@
 use super::*;
 use crate::plugins::builtin;
-use crate::pool::fixtures::{leases, pool};
+use crate::pool::fixtures::{counts, leases, measured, pool};
 use crate::schedule::{Request, Scheduler};
 
 const HEADER: &str = "apiVersion: llm-d.ai/v1alpha1\nkind: EndpointPickerConfig\n";
@@ -121,7 +121,9 @@ fn files_as_people_save_them_load_alike() {
         "featureGates": ["flowControl=false"], "dataLayer": null,
         "plugins": [{"type": "inflight-requests-scorer", "name": "load", "parameters": null}],
         "schedulingProfiles": [{"name": "default", "plugins": [{"pluginRef": "load", "weight": 2}]}]}"#;
-    let forms: [Vec<u8>; 7] = [
+    let forms: [Vec<u8>; 9] = [
+        format!("{clean}---\n").into(),
+        clean.replace("weight: 2", "<<: {weight: 2}").into(),
         clean.clone().into(),
         clean.replace('\n', "\r\n").into(),
         format!("\u{feff}{clean}").into(),
@@ -224,6 +226,53 @@ fn the_schema_and_the_reference_are_up_to_date() {
     let is_current = include_str!("../../config/schema.json") == generate::json_schema(&builtin())
         && include_str!("../../docs/plugins.md") == generate::reference(&builtin());
     assert!(is_current, "run `make generate`");
+}
+
+/// A JSON pointer to each number in `value`.
+fn numbers(value: &Value) -> Vec<String> {
+    let within = |(key, value)| numbers(value).into_iter().map(move |rest| format!("/{key}{rest}"));
+    match value {
+        Value::Number(_) => vec![String::new()],
+        Value::Object(fields) => fields.iter().flat_map(within).collect(),
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+fn an_extreme_number_in_any_parameter_is_rejected_or_routes() {
+    let extremes =
+        [json!(0), json!(-1), json!(1e-300), json!(1e300), json!(u32::MAX), json!(u64::MAX)];
+    let mut accepted = 0;
+    for r#type in builtin() {
+        let Some((defaults, _)) = r#type.with_defaults() else { continue };
+        for (pointer, extreme) in
+            numbers(&defaults).iter().flat_map(|it| extremes.iter().map(move |to| (it, to)))
+        {
+            let mut parameters = defaults.clone();
+            *parameters.pointer_mut(pointer).unwrap() = extreme.clone();
+            let plugin = json!({"type": r#type.name(), "parameters": parameters});
+            let Ok(config) =
+                load(&format!("plugins: [{plugin}, {{type: expected-latency-scorer, name: e}}]"))
+            else {
+                continue;
+            };
+            accepted += 1;
+            // Names the culprit of a panic.
+            println!("{plugin}");
+            let scheduler = Scheduler {
+                pool: measured(&[(1.0, 1.0, 0.1), (0.0, 2.0, 0.2)]),
+                plan: config.plan,
+            };
+            let picks = ["abcdefghijk", "abcdefghijk", "x"].map(|it| {
+                scheduler.try_pick(Request { prompt: &scheduler.prompt(it), ..Default::default() })
+            });
+            assert_eq!(
+                counts(&scheduler.pool).iter().sum::<u32>() as usize,
+                picks.iter().flatten().count()
+            );
+        }
+    }
+    assert!(accepted > 100, "{accepted}");
 }
 
 #[test]

@@ -143,6 +143,29 @@ endpoints:
     }
 
     #[test]
+    fn files_as_people_save_them_read_alike() {
+        let clean = "endpoints:\n- address: a\n  port: 80\n  labels: {cuda: '12.10'}\n";
+        let json =
+            r#"{"endpoints": [{"address": "a", "port": 80.0, "labels": {"cuda": "12.10"}}]}"#;
+        for form in [
+            format!("\u{feff}{}", clean.replace('\n', " # a note\r\n")),
+            format!("---\n{clean}---\r\n\n# the end\n"),
+            clean.replace("80", "\"80\"").replace('\'', ""),
+            json.replace(' ', "\n\t"),
+        ] {
+            assert_eq!(parse(&form).unwrap().targets, parse(clean).unwrap().targets, "{form}");
+        }
+        for (form, cause) in [
+            (format!("```yaml\n{clean}```"), "remove this Markdown fence"),
+            (format!("// ours\n{json}"), "a comment starts with #"),
+            (format!("{clean}---\n{clean}"), "only single YAML document"),
+        ] {
+            let error = parse(&form).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
     fn only_an_explicit_list_empties_the_pool() {
         assert_eq!(parse("endpoints: []").unwrap().targets, []);
         for text in ["", "\n", "# pods\n", "endpoints:", "endpoints:\n", "endpoint: []", "{}"] {
@@ -159,6 +182,8 @@ endpoints:
             ("{name: b, address: '10.0.0.2:80', port: 80}", "`10.0.0.2:80` is not an IP address"),
             ("{name: a, address: 10.0.0.2, port: 80}", "the name `a` is already used on line 2"),
             ("{name: b, address: 10.0.0.1, port: 80}", "`10.0.0.1:80` is already listed on line 2"),
+            ("{address: b, port: 80.5}", "`80.5` is not a port"),
+            ("{address: b, port: 80, models: ['small ']}", "no space around it"),
             ("{address: b, port: 80, models: small}", "expected a list"),
             ("{address: b, port: 80, models: ['']}", "a model's name takes 1 to 256 bytes"),
             (

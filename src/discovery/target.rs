@@ -114,7 +114,9 @@ impl fmt::Display for Host {
 }
 
 pub(super) fn parse_port(text: &str) -> Result<u16, String> {
-    let port = text.trim().parse().ok().filter(|&port| port != 0);
+    // Programs that hold every number as a float write `8000.0`.
+    let digits = text.trim().strip_suffix(".0").unwrap_or(text.trim());
+    let port = digits.parse().ok().filter(|&port| port != 0);
     port.ok_or_else(|| format!("`{text}` is not a port from 1 to 65535"))
 }
 

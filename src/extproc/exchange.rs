@@ -5,10 +5,12 @@
 mod sampling;
 
 use std::mem::replace;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+use bytes::Bytes;
 use envoy_types::pb::envoy::config::core::v3::Metadata;
 use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::ProcessingMode;
 use envoy_types::pb::envoy::service::ext_proc::v3::processing_request::Request as Message;
@@ -17,10 +19,12 @@ use envoy_types::pb::envoy::service::ext_proc::v3::{
 };
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use prost::Message as _;
 use tonic::{Code, Status};
 
 use self::sampling::Sampling;
 use super::bulk::LARGE_BYTES;
+use super::envelope::{self, MAX_ENVELOPE_BYTES, MAX_HEADERS};
 use super::flight::Flight;
 use super::incoming::Incoming;
 use super::outbox::Outbox;
@@ -33,9 +37,6 @@ use crate::clock;
 use crate::observe::{ErrorCode, Names, StreamMeter};
 use crate::request::{Encoding, Headers};
 use crate::schedule::{Pick, Subset};
-
-/// Room in a message for what comes with a body: metadata and attributes.
-const ENVELOPE_BYTES: usize = 1 << 20;
 
 pub(super) struct Exchange {
     router: Arc<Router>,
@@ -78,6 +79,11 @@ enum Waiting {
     LastChunk,
 }
 
+/// For a message that comes when it is too late to answer the client.
+fn too_large() -> Status {
+    Status::resource_exhausted("a message is over the limit")
+}
+
 impl Exchange {
     pub(super) fn new(router: Arc<Router>, arrived: Instant) -> Self {
         let request = Incoming {
@@ -102,12 +108,19 @@ impl Exchange {
         }
     }
 
-    /// Takes Envoy's next message. An error means that this Envoy's settings cannot be served.
-    pub(super) fn receive(
-        &mut self,
-        message: ProcessingRequest,
-        now: Instant,
-    ) -> Result<(), Status> {
+    /// Takes Envoy's next message as it came.
+    pub(super) fn decode(&mut self, bytes: Bytes, now: Instant) -> Result<(), Status> {
+        if !envelope::is_within_limit(&bytes) {
+            self.refuse(Refusal::EnvelopeTooLarge);
+            return self.is_over().then_some(()).ok_or_else(too_large);
+        }
+        let message = ProcessingRequest::decode(bytes)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        self.receive(message, now)
+    }
+
+    /// An error means that this Envoy's settings cannot be served.
+    fn receive(&mut self, message: ProcessingRequest, now: Instant) -> Result<(), Status> {
         if self.is_over() {
             return Ok(());
         }
@@ -132,7 +145,8 @@ impl Exchange {
             Some(Message::RequestBody(body)) => self.request_body(body),
             Some(Message::RequestTrailers(_)) => self.request_trailers(),
             Some(Message::ResponseHeaders(headers)) => {
-                self.response_headers(headers, &metadata);
+                let served = inbound::served(&metadata, &message.attributes);
+                self.response_headers(headers, served, &metadata);
                 self.meter.handled_response(now);
             }
             Some(Message::ResponseBody(body)) => {
@@ -149,14 +163,20 @@ impl Exchange {
 
     /// Tells that the next message has `length` bytes, so that a buffered body over a limit is
     /// refused before it is read. A gRPC error would not do: a fail-open Envoy forwards on one.
-    pub(super) fn expect(&mut self, length: usize) {
-        if length.saturating_sub(ENVELOPE_BYTES) > self.router.settings.max_body_bytes {
+    pub(super) fn expect(&mut self, length: usize) -> Result<(), Status> {
+        let body_bytes = length.saturating_sub(MAX_ENVELOPE_BYTES);
+        if body_bytes > self.router.settings.max_body_bytes {
             self.refuse_over_limit();
+            // A buffered response may be larger than any request.
+            if !self.is_over() && body_bytes > self.router.settings.memory_budget {
+                return Err(too_large());
+            }
         } else if let Stage::Undecided { request, .. } = &mut self.stage
             && !request.claim.grow(length, clock::now())
         {
             self.refuse(Refusal::OutOfMemory);
         }
+        Ok(())
     }
 
     /// Pending while the route is. No message may be received until this is ready.
@@ -217,6 +237,9 @@ impl Exchange {
         let Stage::Undecided { request, reserved: None } = &mut self.stage else {
             return self.outbox.push(reply::proceed(Part::RequestHeaders));
         };
+        if message.headers.as_ref().is_some_and(|it| it.headers.len() > MAX_HEADERS) {
+            return self.refuse(Refusal::EnvelopeTooLarge);
+        }
         let has_body = !message.end_of_stream;
         request.headers = inbound::headers(message);
         if let Some(catalog) = self.router.catalog(request) {
@@ -350,13 +373,18 @@ impl Exchange {
         self.stage = Stage::Answered;
     }
 
-    fn response_headers(&mut self, message: HttpHeaders, metadata: &Metadata) {
+    fn response_headers(
+        &mut self,
+        message: HttpHeaders,
+        served: Option<SocketAddr>,
+        metadata: &Metadata,
+    ) {
         let has_body = !message.end_of_stream;
         let headers = inbound::headers(message);
         let status = headers.parse(":status").unwrap_or(0);
         // Envoy may answer by itself before the request is whole, and then nothing is left to pick.
         let stage = replace(&mut self.stage, Stage::Forwarded);
-        match (inbound::served(metadata), &mut self.flight, stage) {
+        match (served, &mut self.flight, stage) {
             (Some(address), Some(flight), _) => self
                 .router
                 .metrics
@@ -380,7 +408,10 @@ impl Exchange {
             None => {}
         }
         if self.router.routing().handling.reports_served {
-            changes.set("x-conformance-test-served-endpoint", inbound::served_report(metadata));
+            changes.set(
+                "x-conformance-test-served-endpoint",
+                inbound::served_report(served, metadata),
+            );
         }
         let mode_override = has_body.then(|| self.await_response_body()).flatten();
         let reply = reply::change(Part::ResponseHeaders, changes, None);
@@ -415,4 +446,4 @@ impl Exchange {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -1,11 +1,12 @@
 //! Reads the headers and metadata in Envoy's messages.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use envoy_types::pb::envoy::config::core::v3::{HeaderValue, Metadata};
 use envoy_types::pb::envoy::service::ext_proc::v3::HttpHeaders;
-use envoy_types::pb::google::protobuf::Value;
 use envoy_types::pb::google::protobuf::value::Kind;
+use envoy_types::pb::google::protobuf::{Struct, Value};
 
 use super::{LB_NAMESPACE, SERVED, SUBSET, SUBSET_NAMESPACE};
 use crate::request::Headers;
@@ -25,20 +26,23 @@ fn text(value: &Value) -> Option<&str> {
     }
 }
 
-/// Who served, on response headers.
-pub(super) fn served(metadata: &Metadata) -> Option<SocketAddr> {
-    text(metadata.filter_metadata.get(LB_NAMESPACE)?.fields.get(SERVED)?)?.parse().ok()
+/// Who served, on response headers: by a gateway's metadata, or else by Envoy's attribute.
+pub(super) fn served(
+    metadata: &Metadata,
+    attributes: &HashMap<String, Struct>,
+) -> Option<SocketAddr> {
+    let stated = metadata.filter_metadata.get(LB_NAMESPACE).and_then(|it| it.fields.get(SERVED));
+    let attribute = || attributes.values().find_map(|it| it.fields.get("upstream.address"));
+    text(stated.or_else(attribute)?)?.parse().ok()
 }
 
 /// The same for the conformance tests, in the words that they look for.
-pub(super) fn served_report(metadata: &Metadata) -> &str {
-    metadata.filter_metadata.get(LB_NAMESPACE).map_or("fail: missing envoy lb metadata", |values| {
-        values
-            .fields
-            .get(SERVED)
-            .and_then(text)
-            .unwrap_or("fail: missing destination endpoint served metadata")
-    })
+pub(super) fn served_report(served: Option<SocketAddr>, metadata: &Metadata) -> String {
+    match (served, metadata.filter_metadata.contains_key(LB_NAMESPACE)) {
+        (Some(address), _) => address.to_string(),
+        (None, true) => "fail: missing destination endpoint served metadata".into(),
+        (None, false) => "fail: missing envoy lb metadata".into(),
+    }
 }
 
 /// Gateways send a list, or one string with commas. Any other value allows nothing.

@@ -35,9 +35,11 @@ pub(super) struct Pending {
 
 pub(super) type Placed = Result<Pick, Refusal>;
 
-/// The same for a retry. `None` for a request that runs no model.
-fn fingerprint(headers: &Headers, bytes: &[u8]) -> Option<u64> {
-    (headers.get(":method") == Some("POST")).then(|| {
+/// The same for a retry. `None` for a request that runs no model, even if the engine answers it
+/// with 500, as llama.cpp does broken JSON.
+fn fingerprint(headers: &Headers, body: &Body) -> Option<u64> {
+    (headers.get(":method") == Some("POST") && !body.is_broken_json()).then(|| {
+        let bytes = body.plain();
         let end = bytes.len().min(FINGERPRINT_BYTES);
         let length = headers.parse("content-length").unwrap_or(bytes.len());
         FixedState::default().hash_one((
@@ -58,7 +60,7 @@ impl Pending {
     ) -> Self {
         Self {
             description: routing.describe(&headers),
-            fingerprint: fingerprint(&headers, body.plain()),
+            fingerprint: fingerprint(&headers, &body),
             routing,
             headers,
             subset,
@@ -191,5 +193,12 @@ mod tests {
             job.request.prompt.lookups("").any(|it| it.matches.most_tokens() > 0)
         };
         assert_eq!([arrived, arrived, arrived * 2].map(finds_it), [false, false, true]);
+    }
+
+    #[test]
+    fn the_answer_to_broken_json_says_nothing_of_a_pod() {
+        let post = [(":method", "POST")].into_iter().collect();
+        let counts = |text: &str| fingerprint(&post, &crate::request::tests::body(text)).is_some();
+        assert_eq!([r#"{"model":"#, "{}", "", "binary"].map(counts), [false, true, true, true]);
     }
 }

@@ -12,6 +12,8 @@ use crate::schedule::NoCandidate;
 pub(super) enum Refusal {
     #[error("the request body is over the limit of {limit} bytes")]
     BodyTooLarge { limit: usize },
+    #[error("the request has too many or too large headers")]
+    EnvelopeTooLarge,
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
     #[error("this gateway needs a content-length on a body that has trailers")]
@@ -31,7 +33,9 @@ pub(super) enum Refusal {
 impl Refusal {
     fn class(&self) -> (StatusCode, &'static str) {
         match self {
-            Self::BodyTooLarge { .. } | Self::Unreadable(Unreadable::ExpandsTooFar { .. }) => {
+            Self::BodyTooLarge { .. }
+            | Self::EnvelopeTooLarge
+            | Self::Unreadable(Unreadable::ExpandsTooFar { .. }) => {
                 (StatusCode::PAYLOAD_TOO_LARGE, "request_too_large")
             }
             Self::Unreadable(Unreadable::TooDeep) => (StatusCode::BAD_REQUEST, "request_too_deep"),

@@ -9,12 +9,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
-use envoy_types::pb::envoy::service::ext_proc::v3::ProcessingRequest;
 use envoy_types::pb::envoy::service::ext_proc::v3::external_processor_server::SERVICE_NAME;
 use futures_util::FutureExt;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body::{Body as _, Frame};
-use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 use tonic::server::NamedService;
@@ -126,9 +124,7 @@ impl Stream {
     /// Takes one step with the inbound bytes. An error is the status to close with, even OK.
     fn poll_inbound(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Status>> {
         if let Some(bytes) = self.message.take() {
-            let message = ProcessingRequest::decode(bytes)
-                .map_err(|error| Status::invalid_argument(error.to_string()))?;
-            return Poll::Ready(self.exchange.receive(message, Instant::now()));
+            return Poll::Ready(self.exchange.decode(bytes, Instant::now()));
         }
         let is_deciding = self.exchange.poll_route(context).is_pending();
         if self.exchange.has_reply() {
@@ -144,7 +140,7 @@ impl Stream {
             };
         }
         match self.deframer.next()? {
-            Deframed::Length(length) => self.exchange.expect(length),
+            Deframed::Length(length) => self.exchange.expect(length)?,
             Deframed::Message(bytes) => self.message = Some(bytes),
             Deframed::NeedsInput => return self.poll_input(context),
         }

@@ -249,4 +249,22 @@ mod tests {
         }
         assert_eq!(scheduler.scores(at(301)), [0.0; 2]);
     }
+
+    #[test]
+    fn one_session_past_the_limit_displaces_the_longest_idle() {
+        let pool = pool(1);
+        let plugin: super::SessionAffinity =
+            serde_saphyr::from_str("strategy: session_id").unwrap();
+        let (plugin, mut scheduler) =
+            (std::sync::Arc::new(plugin), scheduler(&pool, "{type: queue-scorer}"));
+        scheduler.plan.primary.scorers[0].0.plugin = plugin.clone();
+        let pod = crate::pool::fixtures::endpoint(&pool, 1).id();
+        for id in 0..super::MAX_SESSIONS as u64 {
+            plugin.sessions.lock().bound.put(id, (pod, Duration::ZERO));
+        }
+        let headers = &[("x-session-id", "new")].into_iter().collect();
+        drop(scheduler.try_pick(Request { headers, ..Default::default() }));
+        let bound = &plugin.sessions.lock().bound;
+        assert_eq!((bound.len(), bound.contains(&0)), (super::MAX_SESSIONS, false));
+    }
 }

@@ -11,7 +11,7 @@ use crate::values::Key;
 /// A real model's pair is kept when it falls to zero, so that its gauge reads 0, unless there are
 /// more pairs than this.
 const IDLE_PAIRS_KEPT: usize = 4096;
-const MAX_ROW_REQUESTS: u32 = 100_000;
+const MAX_REQUESTS_ELSEWHERE: u32 = 100_000;
 
 /// The requests in flight for one model.
 #[derive(Default)]
@@ -190,7 +190,12 @@ impl Ledger {
             }
         }
         // So that a damaged record cannot overflow a sum.
-        rows.retain(|it| (1..=MAX_ROW_REQUESTS).contains(&it.requests) && it.tokens < 1 << 40);
+        let mut room = MAX_REQUESTS_ELSEWHERE;
+        rows.retain(|it| {
+            let fits = (1..=room).contains(&it.requests) && it.tokens < 1 << 40;
+            room -= if fits { it.requests } else { 0 };
+            fits
+        });
         let shares = self.shares.entry(id).or_default();
         shares.retain(|it| !it.is_elsewhere);
         for &Row { model, priority, requests, tokens } in &rows {

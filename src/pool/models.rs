@@ -1,9 +1,12 @@
 //! What a pod says that it serves.
 
 use serde::Deserialize;
+use serde::de::{Error, IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::request::MAX_NAME_BYTES;
+
+const MAX_MODELS: usize = 10_000;
 
 /// One entry of a pod's `/v1/models`.
 #[derive(Debug)]
@@ -24,8 +27,8 @@ impl ModelList {
     /// Reads a page in OpenAI's format. An entry without a usable id is left out.
     pub fn parse(page: &[u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
-        struct Page {
-            data: Vec<Box<RawValue>>,
+        struct Page<E> {
+            data: Vec<E>,
         }
         #[derive(Deserialize)]
         struct Entry {
@@ -35,7 +38,11 @@ impl ModelList {
             let Entry { id } = serde_json::from_str(json.get()).ok()?;
             (1..=MAX_NAME_BYTES).contains(&id.len()).then_some(Card { id, json })
         };
-        let page: Page = serde_json::from_slice(page)?;
+        // Counting takes no memory.
+        if serde_json::from_slice::<Page<IgnoredAny>>(page)?.data.len() > MAX_MODELS {
+            return Err(Error::custom(format_args!("it has over {MAX_MODELS} entries")));
+        }
+        let page: Page<Box<RawValue>> = serde_json::from_slice(page)?;
         let mut cards: Vec<_> = page.data.into_iter().filter_map(card).collect();
         cards.sort_by(|a, b| a.id.cmp(&b.id));
         cards.dedup_by(|a, b| a.id == b.id);
@@ -49,5 +56,20 @@ impl ModelList {
     pub fn card(&self, id: &str) -> Option<&Card> {
         let cards = self.cards.as_ref()?;
         cards.get(cards.binary_search_by(|card| card.id.as_str().cmp(id)).ok()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_past_the_limit_is_an_error() {
+        let read = |count: usize| {
+            let cards: Vec<_> = (0..count).map(|id| format!(r#"{{"id":"{id}"}}"#)).collect();
+            let page = format!(r#"{{"data":[{}]}}"#, cards.join(","));
+            ModelList::parse(page.as_bytes()).ok().map(|it| it.ids().unwrap().count())
+        };
+        assert_eq!([MAX_MODELS, MAX_MODELS + 1].map(read), [Some(MAX_MODELS), None]);
     }
 }

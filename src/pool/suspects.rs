@@ -69,3 +69,21 @@ impl Suspects {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pool::fixtures::{endpoint, pool};
+
+    #[test]
+    fn one_failure_past_the_limit_displaces_the_oldest() {
+        let (pool, limit) = (pool(2), REMEMBERED.get() as u64);
+        for (count, is_remembered) in [(limit, true), (limit + 1, false)] {
+            let mut suspects = Suspects::default();
+            let mut fail =
+                |request, port| suspects.blame(request, endpoint(&pool, port).id(), [].into_iter());
+            (0..count).for_each(|request| drop(fail(request, 1)));
+            assert_eq!(matches!(fail(0, 2), Blame::Request(_)), is_remembered);
+        }
+    }
+}

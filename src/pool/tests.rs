@@ -177,3 +177,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn other_replicas_are_believed_up_to_a_limit_for_each_pod() {
+    let pool = pool(1);
+    let pod = fixtures::endpoint(&pool, 1);
+    let row =
+        |requests| Row { model: crate::values::Key::of(""), priority: 0, requests, tokens: 0 };
+    pool.set_elsewhere(&pod, [100_001, 99_999, 2, 1, 1].map(row).into(), 0);
+    assert_eq!(pod.inflight(), 100_000);
+}
+
+#[test]
+fn idle_pairs_past_the_limit_are_forgotten() {
+    let models: Vec<_> = (0..4097).map(|it| it.to_string()).collect();
+    let pool = serving(&[&models.join(" ")]);
+    models.iter().for_each(|model| drop(lease(&pool, 1, model)));
+    assert_eq!(pool.report()[0].models.len(), 4096);
+}

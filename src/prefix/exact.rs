@@ -182,3 +182,27 @@ impl Drop for Feed {
         self.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pool::fixtures::{endpoint, pool};
+
+    #[test]
+    fn adapters_past_the_limit_are_not_remembered() {
+        let exact = Arc::new(Exact::new([1.0; TIERS], 0, false));
+        let feed = exact.follow(endpoint(&pool(1), 1).id(), true);
+        for name in (0..=MAX_ADAPTERS).map(|it| it.to_string()) {
+            let adapter = Some(name.as_str());
+            feed.store(&Stored {
+                hashes: &[],
+                parent: None,
+                tokens: &[],
+                tier: 0,
+                adapter,
+                salt: "",
+            });
+        }
+        assert_eq!(exact.adapters.read().len(), MAX_ADAPTERS);
+    }
+}

@@ -223,6 +223,20 @@ mod tests {
     }
 
     #[test]
+    fn a_size_past_the_head_of_an_image_is_not_read() {
+        for (metadata, tokens) in [(36_800u16, 64), (36_900, 225)] {
+            let segment =
+                [&b"\xff\xe1"[..], &(metadata + 2).to_be_bytes(), &vec![0; metadata.into()]]
+                    .concat();
+            let jpeg =
+                [&b"\xff\xd8"[..], &segment, &segment, b"\xff\xc0\0\x11\x08\x01\0\x01\0\0\0\0"]
+                    .concat();
+            let url = format!("base64,{}", base64::prelude::BASE64_STANDARD.encode(jpeg));
+            assert_eq!(estimate("{}").image(url.as_bytes()), tokens);
+        }
+    }
+
+    #[test]
     fn a_video_counts_by_its_frames() {
         let none = Headers::default();
         assert_eq!(estimate("{}").video(&none), 20 * 225);

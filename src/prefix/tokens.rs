@@ -169,6 +169,13 @@ mod tests {
     }
 
     #[test]
+    fn prompts_of_a_batch_past_the_limit_are_only_counted() {
+        let batch = serde_json::json!({"prompt": vec!["abcd"; MAX_PROMPTS + 1]});
+        let (count, prompts) = estimate(&batch.to_string(), 9999);
+        assert_eq!((count, prompts), (257, vec![b"abcd".to_vec(); MAX_PROMPTS]));
+    }
+
+    #[test]
     fn media_cannot_fill_memory_when_there_is_no_limit() {
         let text = format!(r#"{{"messages":[{}]}}"#, [r#"{"video_url":"x"}"#; 30].join(","));
         let headers = [("x-llm-d-video-duration-seconds", "9999")].into_iter().collect();

@@ -39,7 +39,8 @@ fn warm_up_timeout() -> Period {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| anyhow!("cannot read {}: {error}", path.display()))
+    crate::small_file::read(path)
+        .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))
 }
 
 impl Syncer {

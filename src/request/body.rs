@@ -43,7 +43,7 @@ impl Body {
         } else {
             match Fields::of_json(plain) {
                 Ok(fields) => Some(fields),
-                Err(Stop::Malformed) => None,
+                Err(Stop::Malformed) => plain.starts_with(b"{").then(Fields::of_broken_json),
                 Err(Stop::TooDeep) => return Err(Unreadable::TooDeep),
             }
         };
@@ -63,6 +63,11 @@ impl Body {
     /// `None` unless it was compressed, and could be expanded.
     pub fn expanded_bytes(&self) -> Option<usize> {
         self.expanded.as_ref().map(Vec::len)
+    }
+
+    /// Whether it starts as a JSON object, and is none.
+    pub fn is_broken_json(&self) -> bool {
+        matches!(self.fields.syntax, Syntax::BrokenJson)
     }
 
     /// As the client wrote it; empty if it named none.

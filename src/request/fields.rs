@@ -33,6 +33,7 @@ pub(super) enum Syntax {
         inside: usize,
         is_empty: bool,
     },
+    BrokenJson,
     Multipart,
 }
 
@@ -52,6 +53,10 @@ impl Fields {
             fields.name_model(serde_json::from_slice(&bytes[span]).unwrap_or_default());
         }
         Ok(fields)
+    }
+
+    pub(super) fn of_broken_json() -> Self {
+        Self { syntax: Syntax::BrokenJson, ..Self::default() }
     }
 
     /// Only what it takes to splice the model.

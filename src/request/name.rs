@@ -17,10 +17,12 @@ impl TryFrom<Option<String>> for ModelName {
 
     fn try_from(name: Option<String>) -> Result<Self, String> {
         let fits = |name: &String| {
-            (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+            (1..=MAX_NAME_BYTES).contains(&name.len())
+                && !name.contains(char::is_control)
+                && name.trim() == name
         };
         name.filter(fits)
             .map(Self)
-            .ok_or_else(|| format!("a model's name takes 1 to {MAX_NAME_BYTES} bytes, on one line"))
+            .ok_or_else(|| format!("a model's name takes 1 to {MAX_NAME_BYTES} bytes, on one line, with no space around it"))
     }
 }

@@ -181,6 +181,23 @@ fn an_uploads_model_is_read_and_spliced() {
     }
 }
 
+#[test]
+fn a_boundary_past_the_limit_hides_the_model() {
+    for (length, model) in [(256, "m"), (257, "")] {
+        let boundary = "b".repeat(length);
+        let form = format!("multipart/form-data; boundary={boundary}");
+        let text = upload("", "m").replace("x y", &boundary);
+        assert_eq!(body_with(("content-type", &form), text).unwrap().model(), model);
+    }
+}
+
+#[test]
+fn content_past_six_levels_is_one_piece() {
+    let nested =
+        |depth| prompt(&format!(r#"{{"system":{}"a"{}}}"#, "[".repeat(depth), "]".repeat(depth)));
+    assert_eq!([6, 7].map(nested), ["Text:a", r#"Json:["a"]"#]);
+}
+
 fn compressed(encoding: &str, plain: &[u8]) -> Vec<u8> {
     if encoding == "zstd" {
         return zstd::encode_all(plain, 1).unwrap();

@@ -77,6 +77,8 @@ impl Place {
             (Self::Top | Self::Nested, b"usage" | b"meta_info") => Self::Usage,
             (Self::Usage, b"prompt_tokens_details" | b"input_tokens_details") => Self::Details,
             (Self::Usage, b"prompt_tokens") => Self::Prompt,
+            (Self::Top, b"tokens_evaluated") => Self::Prompt,
+            (Self::Top, b"tokens_predicted") => Self::Output,
             (Self::Usage, b"input_tokens") => Self::Input,
             (Self::Usage, b"completion_tokens" | b"output_tokens") => Self::Output,
             (Self::Usage | Self::Details, b"cached_tokens") => Self::Cached,

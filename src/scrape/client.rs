@@ -83,3 +83,27 @@ impl Client {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::extract::Path;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn pages_and_answers_are_limited_exactly() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let zeros = axum::routing::any(async |Path(size): Path<usize>| vec![0u8; size]);
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().route("/{size}", zeros)).into_future(),
+        );
+        let (client, limit) = (Client::new(None).unwrap(), Duration::from_secs(30));
+        for past in [0, 1] {
+            let url = |most| format!("http://{address}/{}", most + past);
+            let page = client.get(&url(MAX_PAGE_BYTES), limit).await;
+            let answer = client.post(&url(MAX_ANSWER_BYTES), Vec::new(), limit).await;
+            assert_eq!([page.is_ok(), answer.is_ok()], [past == 0; 2]);
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! Which of each engine's metrics mean what.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -136,4 +138,10 @@ pub(super) fn prompt_tokens(engine: &str) -> String {
         "triton" | "triton-tensorrt-llm" => "nv_inference_count".into(),
         _ => String::new(),
     }
+}
+
+/// How long to leave an engine alone so that it drops the requests whose clients have left.
+/// llama.cpp looks for those after a second without news, and a scrape counts as news.
+pub(super) fn silence_to_cancel(engine: &str) -> Duration {
+    Duration::from_millis(if engine == "llamacpp" { 1500 } else { 0 })
 }

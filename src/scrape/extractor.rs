@@ -8,9 +8,12 @@ use std::collections::BTreeMap;
 use super::engines::{self, Combine, EngineConfig};
 use super::text::{Sample, Spec, scan};
 use crate::pool::{Adapters, Labels, Reading, Snapshot, Totals};
+use crate::request::MAX_NAME_BYTES;
 use crate::values::Key;
 use crate::yaml::unknown;
 
+/// Of those that a pod says are running, and of those waiting. Each pick may go through them.
+const MAX_ADAPTERS: usize = 1024;
 const LABELS: [&str; 2] = ["llm-d.ai/engine-type", "inference.networking.k8s.io/engine-type"];
 
 /// Reads engines' metrics. It knows `vllm`, `sglang`, `trtllm-serve`, `triton-tensorrt-llm`,
@@ -240,7 +243,11 @@ fn adapters(samples: &[Sample<'_>]) -> Adapters {
     };
     let list = |label| {
         let names = latest.label(label).unwrap_or_default().split(',').map(str::trim);
-        names.filter(|name| !name.is_empty()).map(String::from).collect()
+        names
+            .filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len()))
+            .take(MAX_ADAPTERS)
+            .map(String::from)
+            .collect()
     };
     let limit = latest.label("max_lora").and_then(|it| it.parse().ok()).unwrap_or(0);
     Adapters {
@@ -332,5 +339,14 @@ mod tests {
             read("{}", "{}", &page).unwrap().adapters,
             Adapters { running: vec!["a".into(), "b".into()], waiting: vec![], limit: 4 }
         );
+    }
+
+    #[test]
+    fn adapters_past_the_limit_are_left_out() {
+        let names = "a,".repeat(MAX_ADAPTERS + 1);
+        let page = format!(
+            "vllm:num_requests_waiting 0; vllm:lora_requests_info{{running_lora_adapters='{names}'}} 1"
+        );
+        assert_eq!(read("{}", "{}", &page).unwrap().adapters.running.len(), MAX_ADAPTERS);
     }
 }

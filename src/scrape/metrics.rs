@@ -8,7 +8,7 @@ use prometheus::IntCounter;
 
 use super::client::{Client, Failure};
 use super::poll::Source;
-use super::{Extractor, HttpSource};
+use super::{Extractor, HttpSource, engines};
 use crate::clock;
 use crate::pool::{Endpoint, Pool, Reading};
 
@@ -71,14 +71,23 @@ impl Source for Metrics {
     }
 
     fn interval(&self, endpoint: &Endpoint, failures: u32) -> Duration {
-        let is_quiet = endpoint.reading().as_ref().is_some_and(|reading| {
+        let reading = endpoint.reading();
+        let silence = reading
+            .as_ref()
+            .filter(|it| it.load.requests() > it.inflight.max(endpoint.inflight()).into())
+            .map(|it| engines::silence_to_cancel(self.extractor.engine_name(it)));
+        let is_quiet = reading.as_ref().is_some_and(|reading| {
             reading.load.requests() == 0.0 && reading.requests == endpoint.requests()
         });
         let intervals = match failures {
             0 if is_quiet && endpoint.inflight() == 0 => QUIET_INTERVALS,
             _ => 2u32.saturating_pow(failures).min(QUIET_INTERVALS),
         };
-        self.interval.saturating_mul(intervals).min(MAX_QUIET).max(self.interval)
+        self.interval
+            .saturating_mul(intervals)
+            .min(MAX_QUIET)
+            .max(self.interval)
+            .max(silence.unwrap_or_default())
     }
 
     fn publish(&self) {

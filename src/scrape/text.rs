@@ -2,6 +2,9 @@
 
 use std::str::FromStr;
 
+/// No real figure is larger, and sums and squares of these stay finite.
+const MAX_VALUE: f64 = 1e30;
+
 /// `name` or `name{label=value,…}`.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Spec {
@@ -65,7 +68,7 @@ impl<'a> Iterator for Labels<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// `text` follows the metric's name. A value that is not finite says nothing.
+    /// `text` follows the metric's name. A value that is NaN or absurd says nothing.
     fn parse(text: &'a [u8]) -> Option<Self> {
         let mut rest = str::from_utf8(text).ok()?.trim_start();
         let labels = Labels(rest.strip_prefix('{').unwrap_or("}"));
@@ -74,8 +77,12 @@ impl<'a> Sample<'a> {
             end.by_ref().for_each(drop);
             rest = end.0.trim_start_matches([',', ' ']).strip_prefix('}')?;
         }
-        let value =
-            rest.split_ascii_whitespace().next()?.parse().ok().filter(|it: &f64| it.is_finite())?;
+        let value = rest
+            .split_ascii_whitespace()
+            .next()?
+            .parse()
+            .ok()
+            .filter(|it: &f64| it.abs() <= MAX_VALUE)?;
         Some(Self { labels, value })
     }
 
@@ -119,7 +126,7 @@ mod tests {
 
     #[test]
     fn only_the_named_series_are_read() {
-        let page = "# HELP a 9\na 1\r\nab 9\na_bucket{le=\"1\"} 9\na{x=\"y\",z=\"} \\\" 9\",} 2e0 1700000000\na {x=\"w\"}\t3\na NaN\na{x=\"cut 9\na{x=\"y\"} 4";
+        let page = "# HELP a 9\na 1\r\nab 9\na_bucket{le=\"1\"} 9\na{x=\"y\",z=\"} \\\" 9\",} 2e0 1700000000\na {x=\"w\"}\t3\na NaN\na -1.1e30\na{x=\"cut 9\na{x=\"y\"} 4";
         assert_eq!(values(page, "a"), [1.0, 2.0, 3.0, 4.0]);
         assert_eq!(values(page, " a{x=y}"), [2.0, 4.0]);
         assert_eq!(values(page, r#"a{ x = "w", }"#), [3.0]);

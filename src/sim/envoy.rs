@@ -97,6 +97,18 @@ impl EnvoyConfig {
         Ok(())
     }
 
+    /// Adds what `docs/envoy.md` says that Envoy 1.36 needs.
+    pub fn suit_1_36(&mut self) {
+        const BODY_BYTES: u32 = 64 << 20;
+        let listener = &mut self.bootstrap["static_resources"]["listeners"][0];
+        listener["per_connection_buffer_limit_bytes"] = BODY_BYTES.into();
+        listener["filter_chains"][0]["filters"][0]["typed_config"]["http2_protocol_options"] =
+            json!({"initial_stream_window_size": BODY_BYTES});
+        let flags = json!({"envoy.reloadable_features.skip_ext_proc_on_local_reply": false});
+        self.bootstrap["layered_runtime"] =
+            json!({"layers": [{"name": "static", "static_layer": flags}]});
+    }
+
     pub fn cluster(&mut self, name: &str) -> anyhow::Result<&mut Value> {
         named(self.list("/static_resources/clusters")?, name)
     }

@@ -118,7 +118,9 @@ async fn follow(folder: PathBuf, current: Arc<Current>) {
     let mut last_read = None;
     loop {
         tokio::time::sleep(RELOAD_INTERVAL).await;
-        let read = Some(["tls.crt", "tls.key"].map(|name| std::fs::read(folder.join(name)).ok()));
+        let read = Some(
+            ["tls.crt", "tls.key"].map(|name| crate::small_file::read(&folder.join(name)).ok()),
+        );
         if std::mem::replace(&mut last_read, read) == last_read {
             continue;
         }

@@ -21,7 +21,7 @@ pub fn podpick(arguments: &[&str]) -> (i32, String) {
     )
 }
 
-fn discovering(path: impl std::fmt::Debug) -> String {
+pub fn discovering(path: impl std::fmt::Debug) -> String {
     format!("{CONFIG_HEADER}plugins: [{{type: file-discovery, parameters: {{path: {path:?}}}}}]")
 }
 
@@ -72,10 +72,6 @@ fn check_reads_the_endpoints_file_or_says_that_it_could_not() {
     fs::write(&file, "endpoints:\n- address: 127.0.0.1\n  port: http\n").unwrap();
     assert!(
         matches!(check(), (1, output) if output.contains("pods.yaml:3:9: `http` is not a port"))
-    );
-    fs::write(&file, " ".repeat((1 << 20) + 1)).unwrap();
-    assert!(
-        matches!(check(), (1, output) if output.contains("pods.yaml: is over the limit of 1 MiB"))
     );
 }
 

@@ -167,3 +167,13 @@ async fn a_busy_pod_is_scraped_far_more_than_a_quiet_one() {
     eventually(true, async || stack.pods[busy].scrapes() >= 40).await;
     assert!(stack.pods[1 - busy].scrapes() <= 10);
 }
+
+#[tokio::test]
+async fn llama_cpp_is_left_alone_while_it_runs_a_request_whose_client_has_left() {
+    let pod = crate::support::pod("a").await;
+    pod.set_metrics(MetricsPage::Fixed("llamacpp:requests_processing 1\n".into()));
+    let started = std::time::Instant::now();
+    let _picker = crate::support::Picker::start(&[&format!("--endpoint={}", pod.address)]).await;
+    eventually(true, async || pod.scrapes() >= 3).await;
+    assert!(started.elapsed().as_millis() > 2900);
+}

@@ -90,7 +90,8 @@ async fn a_rewrite_changes_only_the_models_value_in_every_mode_that_has_a_body()
     };
     for (request, keeps_length) in [
         ("FULL_DUPLEX_STREAMED", false),
-        ("FULL_DUPLEX_STREAMED", true),
+        // Envoy 1.36 has no such setting.
+        ("FULL_DUPLEX_STREAMED", !*crate::support::ENVOY_IS_1_36),
         ("BUFFERED", false),
         ("BUFFERED_PARTIAL", false),
         ("STREAMED", false),

@@ -26,6 +26,11 @@ pub static ENVOY: LazyLock<PathBuf> = LazyLock::new(|| {
     tool(&["envoy.sh"])
 });
 
+pub static ENVOY_IS_1_36: LazyLock<bool> = LazyLock::new(|| {
+    let version = Command::new(&*ENVOY).arg("--version").output().unwrap().stdout;
+    String::from_utf8(version).unwrap().contains("/1.36.")
+});
+
 /// The path that a script in `hack` prints, once it has fetched what is missing.
 pub fn tool(command: &[&str]) -> PathBuf {
     let script = command[0];

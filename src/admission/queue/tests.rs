@@ -46,6 +46,21 @@ fn priority_comes_first_and_then_the_fairness_policy() {
 }
 
 #[test]
+fn lanes_past_the_limit_share_one() {
+    let (mut queue, rules, last) = (Queue::default(), rules(""), MAX_LANES as u64);
+    for lane in 1..=last + 2 {
+        queue.push(lane, Arrival { lane, ..Arrival::default() }, &rules);
+    }
+    let mut tried = 0;
+    let block = |_: &mut u64| {
+        tried += 1;
+        Err(Wait::Blocked)
+    };
+    queue.dispatch(block, |_, ()| {});
+    assert_eq!(tried, MAX_LANES + 1);
+}
+
+#[test]
 fn a_tenant_gains_nothing_by_using_many_models() {
     let rules = rules(ROUND_ROBIN);
     let mut queue = filled("a1 a2 a3 a4 b5 b5 b5", &rules);

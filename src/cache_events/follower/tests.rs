@@ -205,6 +205,16 @@ fn nesting_past_the_limit_is_malformed() {
     }
 }
 
+#[test]
+fn extra_keys_past_the_limit_are_malformed() {
+    use crate::cache_events::extra_keys::MAX_KEYS;
+    for (count, expected) in [(MAX_KEYS, &[][..]), (MAX_KEYS + 1, &[Outcome::Malformed])] {
+        let keys = json!([[null, 1.5, {"a": []}, [[], "b", 1]], vec![0; count - 4]]);
+        let event = json!(["BlockStored", [1, 2], null, [1, 2], 1, null, null, null, keys]);
+        assert_eq!(Case::new("").run(|pod| pod.live(0, json!([event]))), expected);
+    }
+}
+
 proptest! {
     #[test]
     fn damaged_batches_leave_a_score_in_range_and_nothing_behind(

@@ -1,5 +1,6 @@
 //! Opens exchanges, and plays Envoy's messages to them.
 
+pub(crate) mod fuzz;
 mod messages;
 mod modes;
 mod properties;

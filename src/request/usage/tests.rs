@@ -52,7 +52,12 @@ fn each_api_is_read_whole() {
 
 #[test]
 fn each_api_is_read_streamed() {
-    let streams: [&[&str]; 4] = [
+    let streams: [&[&str]; 5] = [
+        // llama.cpp's own API.
+        &[
+            r#"{"tokens_predicted":1,"tokens_evaluated":11}"#,
+            r#"{"tokens_predicted":7,"tokens_evaluated":11}"#,
+        ],
         &[
             r#"{"choices":[{"delta":{"content":"é \"usage\":{\"prompt_tokens\":99} \\"}}],"usage":null}"#,
             r#"{"junk": [{"never closed"#,

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio::task::JoinSet;
 
 use super::requests::{Answer, Call};
-use super::{CONFIG_HEADER, ENVOY, PODPICK, eventually, within};
+use super::{CONFIG_HEADER, ENVOY, ENVOY_IS_1_36, PODPICK, eventually, within};
 
 pub struct Picker {
     pub process: Process,
@@ -155,6 +155,9 @@ impl Setup {
                 .unwrap();
         if self.over_tls {
             envoy.use_tls().unwrap();
+        }
+        if *ENVOY_IS_1_36 {
+            envoy.suit_1_36();
         }
         edit(&mut envoy, &addresses);
         // Two workers, so that picks come over two connections at once.

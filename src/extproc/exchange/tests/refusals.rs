@@ -38,13 +38,37 @@ fn the_body_limit_is_exact_however_the_size_shows() {
 #[test]
 fn an_oversized_message_is_refused_unread_unless_it_is_the_response() {
     let exchange = &mut lean(&pool(1));
-    exchange.expect(2 << 20);
+    exchange.expect(2 << 20).unwrap();
     assert_eq!(seen(exchange.next_reply().unwrap()).part, "413");
 
     let exchange = &mut lean(&pool(1));
     send(exchange, headers(&[], true));
-    exchange.expect(2 << 20);
+    let most = MAX_ENVELOPE_BYTES + exchange.router.settings.memory_budget;
+    exchange.expect(most).unwrap();
     assert!(!exchange.is_over());
+    assert_eq!(exchange.expect(most + 1).unwrap_err().code(), Code::ResourceExhausted);
+}
+
+#[test]
+fn the_limits_on_headers_are_exact() {
+    for (past, refused) in [(0, false), (1, true)] {
+        let many = headers(&vec![("a", "b"); MAX_HEADERS + past], true);
+        assert_eq!(send(&mut lean(&pool(1)), many) == "413", refused);
+
+        let of_size = |size| headers(&[("a", &"b".repeat(size))], true).encode_to_vec();
+        let framing = of_size(100_000).len() - 100_000;
+        let large = Bytes::from(of_size(MAX_ENVELOPE_BYTES - framing + past));
+        let mut exchange = lean(&pool(1));
+        exchange.decode(large.clone(), Instant::now()).unwrap();
+        assert_eq!(exchange.is_over(), refused);
+
+        let mut forwarded = lean(&pool(1));
+        send(&mut forwarded, headers(&[], true));
+        assert_eq!(forwarded.decode(large, Instant::now()).is_err(), refused);
+    }
+    for message in [body(vec![0; 2 << 20], true), response_body(vec![0; 2 << 20], true)] {
+        assert!(envelope::is_within_limit(&message.encode_to_vec().into()));
+    }
 }
 
 #[test]
