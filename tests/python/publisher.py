@@ -68,7 +68,7 @@ poller.register(replay, zmq.POLLIN)
 
 while True:
     ready = dict(poller.poll())
-    if replay in ready:
+    if replay in ready and 0 not in ready:  # a replay follows the commands that came before it
         client, _, start = replay.recv_multipart()
         head = [client, b"", topic.encode()] if is_vllm else [client, b""]
         for batch in batches[int.from_bytes(start, "big") :] + [[b"\xff" * 8, b""]]:
