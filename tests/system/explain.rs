@@ -144,6 +144,7 @@ async fn each_way_to_fail_leaves_a_record() {
     let patient = chat("patient").spawn(1, stack.gateway);
     record(&stack, "patient", "waiting").await;
     drop(left);
+    record(&stack, "left", "abandoned").await;
     stack.finish(patient).await;
 
     assert!(
