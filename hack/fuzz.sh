@@ -15,7 +15,9 @@ program=$(cargo rustc --locked --lib --profile test --features fuzz --message-fo
   sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
 ln -sf "$program" target/fuzz/run
 
-for target in ${*:-$(sed -n 's/^    ("\([a-z]*\)", .*),$/\1/p' src/fuzz.rs)}; do
+targets=("$@")
+(($#)) || mapfile -t targets < <(sed -n 's/^    ("\([a-z]*\)", .*),$/\1/p' src/fuzz.rs)
+for target in "${targets[@]}"; do
   folder=target/fuzz/$target
   mkdir -p "$folder"
   if ! "$program" -max_total_time="${FUZZ_SECONDS:-60}" -timeout=10 -rss_limit_mb=1024 \

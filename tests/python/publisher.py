@@ -7,6 +7,7 @@ replay if `lost` is set; or `frames` of text, to send as they are.
 """
 
 import hashlib
+import io
 import json
 import sys
 
@@ -40,7 +41,10 @@ class AllBlocksCleared(Event):
 
 
 def hashes(tokens):
-    digests = [hashlib.sha256(str(tokens[:end]).encode()).digest() for end in range(16, len(tokens) + 1, 16)]
+    digests = [
+        hashlib.sha256(str(tokens[:end]).encode()).digest()
+        for end in range(16, len(tokens) + 1, 16)
+    ]
     return digests if is_vllm else [int.from_bytes(it[:8], "big", signed=True) for it in digests]
 
 
@@ -62,7 +66,7 @@ live, replay = context.socket(zmq.PUB), context.socket(zmq.ROUTER)
 getattr(live, action)(f"tcp://{address}")
 for each in replay_address:
     replay.bind(f"tcp://{each}")
-commands = open(0, "rb", buffering=0)
+commands = io.FileIO(0)
 poller.register(0, zmq.POLLIN)
 poller.register(replay, zmq.POLLIN)
 
