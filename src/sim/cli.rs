@@ -15,9 +15,15 @@ use super::pod::Pod;
 use super::{EngineOptions, Hardware, bench, chat_request, demo, echo, replay};
 use crate::app::StopSignals;
 
+const EXAMPLES: &str = "\
+Examples:
+  podpick-sim demo
+  podpick-sim serve --listen 127.0.0.1:8001 --token-ms 20
+  podpick-sim load --url http://127.0.0.1:8001/v1/chat/completions --requests 100";
+
 /// Simulated model servers, and traffic to send them, for trying and measuring podpick
 #[derive(Parser)]
-#[command(name = "podpick-sim", version)]
+#[command(name = "podpick-sim", version, after_help = EXAMPLES)]
 enum Cli {
     /// Run simulated OpenAI-style model servers
     Serve {
