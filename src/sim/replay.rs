@@ -2,8 +2,10 @@
 
 mod baselines;
 mod outcome;
+mod plot;
 mod real_time;
 mod report;
+mod search;
 mod traces;
 mod virtual_time;
 mod workload;
@@ -14,9 +16,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use outcome::{ATTAINMENT, Summary};
 use report::{Cell, Ratios, Row};
+use search::Highest;
 use workload::{Call, Part, Workload};
 
 use super::batching::{BLOCK_TOKENS, Hardware};
@@ -25,11 +28,6 @@ use super::positive;
 use super::realtime::BYTES_PER_TOKEN;
 use crate::config::Config;
 use crate::yaml::Source;
-
-/// The highest rate is looked for between these multiples of what the pods can prefill cold.
-const RATE_BOUNDS: [f64; 2] = [0.2, 8.0];
-/// Narrows that to 1.5%.
-const BISECTIONS: usize = 8;
 
 #[derive(clap::Args)]
 pub(super) struct ReplayFlags {
@@ -54,7 +52,7 @@ pub(super) struct ReplayFlags {
     /// Report at this many requests a second instead, and look for no highest rate
     #[arg(long, value_name = "N", conflicts_with = "load", value_parser = positive)]
     rate: Option<f64>,
-    /// Use only the first requests
+    /// Use only the first requests, with no warm-up
     #[arg(long, value_name = "N")]
     requests: Option<std::num::NonZeroUsize>,
     /// In lean mode, your configs see no first tokens. The baselines always do
@@ -156,10 +154,17 @@ impl ReplayFlags {
         Ok(policies)
     }
 
-    fn calls(&self, workload: &Workload, pods: usize, rate: f64) -> Vec<Call> {
-        let mut calls = workload.calls(pods, rate, self.seed);
-        calls.truncate(self.requests.map_or(usize::MAX, |it| it.get()));
-        calls
+    fn calls(&self, workload: &Workload, pods: usize, rate: f64) -> anyhow::Result<Vec<Call>> {
+        let mut calls = workload.calls(pods, rate, self.seed)?;
+        if let Some(requests) = self.requests {
+            calls.truncate(requests.get());
+            calls.iter_mut().for_each(|it| it.is_measured = true);
+        }
+        ensure!(
+            calls.iter().any(|it| it.is_measured),
+            "no request starts in the time that this rate gives"
+        );
+        Ok(calls)
     }
 
     /// `may_be_late` is the share of requests past which the run is given up.
@@ -170,37 +175,38 @@ impl ReplayFlags {
         calls: &[Call],
         may_be_late: f64,
     ) -> anyhow::Result<Summary> {
-        ensure!(!calls.is_empty(), "no request starts in the time that this rate gives");
         fastrand::seed(self.seed);
-        Ok(virtual_time::run(
-            policy,
-            &self.fleet,
-            pods,
-            calls,
-            (calls.len() as f64 * may_be_late) as usize,
-        )?
-        .summary())
+        Ok(virtual_time::run(policy, &self.fleet, pods, calls, may_be_late)?.summary())
     }
 
+    /// `None` if the policy misses the SLO at any rate.
     fn highest_rate(
         &self,
         policy: &Policy,
         workload: &Workload,
         pods: usize,
-    ) -> anyhow::Result<f64> {
+    ) -> anyhow::Result<Option<f64>> {
         let cold: f64 = workload
             .turns()
             .map(|it| self.fleet.hardware.cold_prefill(it.input + it.output.max(1)))
             .sum();
-        let [mut low, mut high] =
-            RATE_BOUNDS.map(|it| it * (pods * workload.turns().count()) as f64 / cold);
-        for _ in 0..BISECTIONS {
-            let rate = (low * high).sqrt();
-            let run =
-                self.replay(policy, pods, &self.calls(workload, pods, rate), 1.0 - ATTAINMENT)?;
-            *(if run.within_slo >= ATTAINMENT { &mut low } else { &mut high }) = rate;
+        let meets_slo = |rate| {
+            let calls = self.calls(workload, pods, rate)?;
+            Ok(self.replay(policy, pods, &calls, 1.0 - ATTAINMENT)?.within_slo >= ATTAINMENT)
+        };
+        let name = format!("{} on {}", policy.name, workload.name);
+        match search::highest((pods * workload.turns().count()) as f64 / cold, meets_slo)? {
+            Highest::At(rate) => Ok(Some(rate)),
+            Highest::Below(rate) => {
+                eprintln!(
+                    "{name} has no highest rate: it misses the SLO even at {rate:.3} a second"
+                );
+                Ok(None)
+            }
+            Highest::Above(rate) => bail!(
+                "{name} meets the SLO even at {rate:.0} a second, so there are too few requests to load the pods; give more, or a --rate"
+            ),
         }
-        Ok(low)
     }
 
     fn compare(
@@ -213,14 +219,21 @@ impl ReplayFlags {
         let highest = match self.rate {
             Some(_) => vec![None; policies.len()],
             None => for_each(policies, &format!("{title}, highest rate"), |it| {
-                self.highest_rate(it, workload, pods).map(Some)
+                self.highest_rate(it, workload, pods)
             })?,
         };
         let best = highest.iter().flatten().copied().fold(0.0, f64::max);
+        ensure!(
+            best > 0.0 || self.rate.is_some(),
+            "{title}: no config meets the SLO; give a --rate"
+        );
         let rates = self
             .rate
             .map_or_else(|| self.load.iter().map(|it| best * it / 100.0).collect(), |it| vec![it]);
-        let calls: Vec<_> = rates.iter().map(|&rate| self.calls(workload, pods, rate)).collect();
+        let calls = rates
+            .iter()
+            .map(|&rate| self.calls(workload, pods, rate))
+            .collect::<Result<Vec<_>, _>>()?;
         let runs = for_each(policies, &title, |it| {
             calls.iter().map(|calls| self.replay(it, pods, calls, 1.0)).collect()
         })?;
@@ -255,8 +268,11 @@ pub(super) async fn run(flags: ReplayFlags) -> anyhow::Result<()> {
         std::thread::spawn(move || drop(sender.send(inputs.0.compare(&inputs.1, &inputs.2, pods))));
         let mut cell = compared.await??;
         if let Some((envoy, rate)) = flags.through_envoy.as_ref().zip(flags.rate) {
-            let calls = flags.calls(workload, pods, rate);
-            eprintln!("through Envoy, for about {:.0} s", calls.len() as f64 / rate);
+            let calls = flags.calls(workload, pods, rate)?;
+            eprintln!(
+                "through Envoy, for about {:.0} s",
+                calls.last().map_or(0.0, |it| it.at.as_secs_f64())
+            );
             let outcome = real_time::run(&policies[0], &flags.fleet, pods, &calls, envoy).await?;
             let policy = format!("{}, in real time", policies[0].name);
             cell.rows.push(Row {
@@ -270,13 +286,13 @@ pub(super) async fn run(flags: ReplayFlags) -> anyhow::Result<()> {
     }
     let labels: Vec<_> = match flags.rate {
         Some(rate) => vec![format!("{rate} a second")],
-        None => flags.load.iter().map(|it| format!("{it}%")).collect(),
+        None => flags.load.iter().map(|it| format!("{it}% load")).collect(),
     };
     let ratios = Ratios::new(&cells, &labels);
     println!("{}", ratios.table());
     for (path, text) in [
         (&flags.json, serde_json::to_string_pretty(&cells)?),
-        (&flags.svg, ratios.plot().to_string()),
+        (&flags.svg, plot::draw(&ratios).to_string()),
     ] {
         if let Some(path) = path {
             std::fs::write(path, text)

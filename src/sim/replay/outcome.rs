@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::workload::Turn;
+use super::workload::Call;
 use crate::sim::batching::Hardware;
 use crate::sim::load::quantile;
 
@@ -21,7 +21,7 @@ pub(super) struct Served {
 #[derive(Default)]
 pub(super) struct Outcome {
     requests: usize,
-    pub(super) late: usize,
+    late: usize,
     first_tokens: Vec<f64>,
     decoding: (f64, u64),
     cached: (u64, u64),
@@ -42,12 +42,17 @@ pub(super) struct Summary {
 }
 
 impl Outcome {
-    pub(super) fn new(requests: usize) -> Self {
-        Self { requests, ..Self::default() }
+    pub(super) fn new(calls: &[Call]) -> Self {
+        Self { requests: calls.iter().filter(|it| it.is_measured).count(), ..Self::default() }
+    }
+
+    pub(super) fn late_share(&self) -> f64 {
+        self.late as f64 / self.requests as f64
     }
 
     /// The SLO allows 2 s more than a cold prefill, and then 1 s and 100 ms for each token.
-    pub(super) fn add(&mut self, served: Served, turn: &Turn, hardware: &Hardware) {
+    pub(super) fn add(&mut self, served: Served, call: &Call, hardware: &Hardware) {
+        let Call { turn, is_measured: true, .. } = call else { return };
         let (first, rest) =
             (served.first_token.as_secs_f64(), (served.total - served.first_token).as_secs_f64());
         let is_late = first > 2.0 + hardware.cold_prefill(turn.input)

@@ -50,11 +50,11 @@ pub(super) async fn run(
             .send(&client, &url)
             .await
     };
-    let mut outcome = Outcome::new(calls.len());
+    let mut outcome = Outcome::new(calls);
     for (sample, call) in try_join_all(calls.iter().map(send)).await?.into_iter().zip(calls) {
         outcome.add(
             Served { first_token: sample.first_chunk, total: sample.total, cached: 0 },
-            &call.turn,
+            call,
             &fleet.hardware,
         );
     }

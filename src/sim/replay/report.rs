@@ -1,8 +1,7 @@
-//! A comparison's results, as tables and as a plot.
+//! A comparison's results, as tables.
 
 use comfy_table::Table;
 use serde::Serialize;
-use svg::node::element::{Rectangle, Text};
 
 use super::outcome::Summary;
 use crate::sim::table;
@@ -72,8 +71,14 @@ impl Cell {
 
 /// Each policy's figures over the first policy's, as geometric means over the cells.
 pub(super) struct Ratios {
-    policies: Vec<String>,
-    columns: Vec<(String, Vec<f64>)>,
+    pub(super) policies: Vec<String>,
+    pub(super) columns: Vec<Column>,
+}
+
+pub(super) struct Column {
+    pub(super) title: String,
+    pub(super) is_higher_better: bool,
+    pub(super) ratios: Vec<f64>,
 }
 
 impl Ratios {
@@ -81,20 +86,21 @@ impl Ratios {
     pub(super) fn new(cells: &[Cell], labels: &[String]) -> Self {
         let policies: Vec<_> =
             cells.iter().take(1).flat_map(|it| &it.rows).map(|it| it.policy.clone()).collect();
-        let column = |title: String, figure: &dyn Fn(&Row) -> Option<f64>| {
+        let column = |title: String, is_higher_better, figure: &dyn Fn(&Row) -> Option<f64>| {
             let mean = |policy: usize| {
                 let logarithm =
                     |cell: &Cell| Some((figure(&cell.rows[policy])? / figure(&cell.rows[0])?).ln());
                 Some((cells.iter().map(logarithm).sum::<Option<f64>>()? / cells.len() as f64).exp())
             };
-            Some((title, (0..policies.len()).map(mean).collect::<Option<_>>()?))
+            let ratios = (0..policies.len()).map(mean).collect::<Option<_>>()?;
+            Some(Column { title, is_higher_better, ratios })
         };
         let times = labels.iter().enumerate().filter_map(|(run, label)| {
-            column(format!("Mean first token at {label}"), &|row| {
+            column(format!("Mean first token at {label}"), false, &|row| {
                 Some(row.runs.get(run)?.first_token_mean)
             })
         });
-        let columns = column("Highest rate".into(), &|row| row.highest_rate)
+        let columns = column("Highest rate in the SLO".into(), true, &|row| row.highest_rate)
             .into_iter()
             .chain(times)
             .collect();
@@ -102,7 +108,7 @@ impl Ratios {
     }
 
     pub(super) fn table(&self) -> Table {
-        let titles = self.columns.iter().map(|it| it.0.as_str());
+        let titles = self.columns.iter().map(|it| it.title.as_str());
         let mut table = table(
             &["Simulated, relative to the first"].into_iter().chain(titles).collect::<Vec<_>>(),
         );
@@ -110,45 +116,9 @@ impl Ratios {
             table.add_row(
                 [policy.clone()]
                     .into_iter()
-                    .chain(self.columns.iter().map(|it| format!("{:.3}", it.1[row]))),
+                    .chain(self.columns.iter().map(|it| format!("{:.3}", it.ratios[row]))),
             );
         }
         table
-    }
-
-    /// Bars stop at twice the first policy's.
-    pub(super) fn plot(&self) -> svg::Document {
-        let (width, height) =
-            (200.0 + 260.0 * self.columns.len() as f64, 60.0 + 22.0 * self.policies.len() as f64);
-        let text = |words: &str, x: f64, y: f64| Text::new(words).set("x", x).set("y", y);
-        let mut plot = svg::Document::new()
-            .set("viewBox", (0.0, 0.0, width, height))
-            .set("font-family", "sans-serif")
-            .set("font-size", 13)
-            .add(Rectangle::new().set("width", width).set("height", height).set("fill", "white"))
-            .add(text("Simulated; relative to the first", 8.0, 24.0).set("font-style", "italic"));
-        let top = |row: usize| 40.0 + 22.0 * row as f64;
-        for (row, policy) in self.policies.iter().enumerate() {
-            plot = plot.add(text(policy, 8.0, top(row) + 13.0));
-        }
-        for (column, (title, ratios)) in self.columns.iter().enumerate() {
-            let left = 200.0 + 260.0 * column as f64;
-            plot = plot.add(text(title, left, 24.0).set("font-weight", "bold"));
-            for (row, ratio) in ratios.iter().enumerate() {
-                let (length, colour) =
-                    (100.0 * ratio.min(2.0), if row == 0 { "#1f6feb" } else { "#8c959f" });
-                let bar = Rectangle::new()
-                    .set("x", left)
-                    .set("y", top(row))
-                    .set("width", length)
-                    .set("height", 16);
-                plot = plot.add(bar.set("fill", colour)).add(text(
-                    &format!("{ratio:.2}"),
-                    left + length + 5.0,
-                    top(row) + 13.0,
-                ));
-            }
-        }
-        plot
     }
 }

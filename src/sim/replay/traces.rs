@@ -19,7 +19,7 @@ const MAX_INPUT: u64 = 128_000;
 const MAX_OUTPUT: u64 = 8000;
 const MAX_GAP_SECONDS: f64 = 120.0;
 /// There are few conversations, so each is used this often, with other text.
-const REPEATS: u64 = 2;
+const REPEATS: u64 = 4;
 
 #[derive(Deserialize)]
 struct MooncakeLine {

@@ -77,13 +77,13 @@ fn scrape(endpoint: &Endpoint, engine: &Batcher, now: Duration, is_quiet_turn: b
     }
 }
 
-/// Stops early, with the rest unserved, once more than `most_late` requests have missed the SLO.
+/// Stops early, with the rest unserved, once a share of over `may_be_late` has missed the SLO.
 pub(super) fn run(
     policy: &Policy,
     fleet: &Fleet,
     pods: usize,
     calls: &[Call],
-    most_late: usize,
+    may_be_late: f64,
 ) -> anyhow::Result<Outcome> {
     let Config { plan, handling, .. } = Config::load(&policy.source, &baselines::plugin_types())?;
     let scheduler = Scheduler { pool: Arc::new(Pool::default()), plan };
@@ -99,8 +99,8 @@ pub(super) fn run(
     let mut running: Vec<Option<(Pick, Served)>> = calls.iter().map(|_| None).collect();
     let (mut steps, mut is_stepping) =
         (BinaryHeap::<Reverse<(Duration, usize)>>::new(), vec![false; pods]);
-    let (mut outcome, mut next_call, mut scrapes) = (Outcome::new(calls.len()), 0, 0);
-    while outcome.late <= most_late
+    let (mut outcome, mut next_call, mut scrapes) = (Outcome::new(calls), 0, 0);
+    while outcome.late_share() <= may_be_late
         && (next_call < calls.len() || !steps.is_empty() || !gate.is_empty())
     {
         let step = steps.peek().map_or(Duration::MAX, |it| it.0.0);
@@ -144,7 +144,7 @@ pub(super) fn run(
                     if let Some((_, served)) = slot.take() {
                         outcome.add(
                             Served { total: now - calls[id].at, ..served },
-                            &calls[id].turn,
+                            &calls[id],
                             &fleet.hardware,
                         );
                     }

@@ -14,6 +14,9 @@ use crate::sim::batching::BLOCK_TOKENS;
 
 /// A workload is sized for this many pods, and repeated with other prompts for more.
 const PODS_A_COPY: usize = 8;
+const MAX_WINDOW_SECONDS: f64 = 365.0 * 86_400.0;
+/// Bounds the warm-up at a rate that no pods could serve.
+const MAX_EARLIER_LAPS: f64 = 8.0;
 
 pub(super) struct Turn {
     /// After its session's start.
@@ -55,6 +58,8 @@ pub(super) struct Workload {
 pub(super) struct Call {
     pub(super) at: Duration,
     pub(super) turn: Arc<Turn>,
+    /// The others only warm the pods up.
+    pub(super) is_measured: bool,
     salt: u64,
 }
 
@@ -149,24 +154,65 @@ impl Workload {
     }
 
     /// Starts sessions at `rate` requests a second. The gaps within each stay as they are.
-    pub(super) fn calls(&self, pods: usize, rate: f64, seed: u64) -> Vec<Call> {
+    ///
+    /// Sessions take long to build up their load, so earlier laps of the workload, with other
+    /// prompts, lead up to the window that is measured. Each turn falls in that window once.
+    pub(super) fn calls(&self, pods: usize, rate: f64, seed: u64) -> anyhow::Result<Vec<Call>> {
         let (copies, mut random) = (pods.div_ceil(PODS_A_COPY), Rng::with_seed(seed));
-        let window = Duration::from_secs_f64((copies * self.turns().count()) as f64 / rate);
+        let window = (copies * self.turns().count()) as f64 / rate;
+        ensure!(window <= MAX_WINDOW_SECONDS, "at that rate, {} would take over a year", self.name);
+        let longest = self.turns().map(|it| it.delay).max().unwrap_or_default().as_secs_f64();
+        let warm_up = longest.min(MAX_EARLIER_LAPS * window);
         let mut calls = Vec::new();
         for copy in 0..copies {
             let salt = random.u64(..);
             for Session { start, turns } in &self.sessions {
                 let start = start
                     .map_or_else(|| random.f64(), |it| (it + copy as f64 / copies as f64) % 1.0);
-                let call = |turn: &Arc<Turn>| Call {
-                    at: window.mul_f64(start) + turn.delay,
-                    turn: turn.clone(),
-                    salt,
-                };
-                calls.extend(turns.iter().map(call).filter(|it| it.at <= window));
+                let starts = (0..).map(|lap| (lap, warm_up + window * (start - lap as f64)));
+                for (lap, start) in starts.take_while(|(_, start)| *start >= 0.0) {
+                    let call = |turn: &Arc<Turn>| {
+                        let at = start + turn.delay.as_secs_f64();
+                        (at < warm_up + window).then(|| Call {
+                            at: Duration::from_secs_f64(at),
+                            turn: turn.clone(),
+                            is_measured: at >= warm_up,
+                            salt: salt.wrapping_add(lap),
+                        })
+                    };
+                    calls.extend(turns.iter().filter_map(call));
+                }
             }
         }
         calls.sort_by_key(|it| it.at);
-        calls
+        Ok(calls)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_measured_load_is_the_rate_from_start_to_end() {
+        let workload = Workload::load("chat", Part::First).unwrap();
+        // At the higher rate, the window is shorter than a conversation.
+        for rate in [4.0, 40.0] {
+            let mut calls = workload.calls(8, rate, 1).unwrap();
+            calls.retain(|it| it.is_measured);
+            assert_eq!(calls.len(), workload.turns().count());
+            for third in calls.chunks_exact(calls.len() / 3) {
+                let seconds = (third[third.len() - 1].at - third[0].at).as_secs_f64();
+                let share = third.len() as f64 / seconds / rate;
+                assert!((0.85..1.15).contains(&share), "{share} of {rate}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_absurd_rate_is_refused_or_bounded() {
+        let workload = Workload::load("chat", Part::First).unwrap();
+        assert!(workload.calls(8, 1e-300, 1).is_err());
+        assert!(workload.calls(8, 1e12, 1).unwrap().len() < 10 * workload.turns().count());
     }
 }
