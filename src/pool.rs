@@ -10,6 +10,7 @@ mod ledger;
 mod members;
 mod models;
 mod reading;
+mod recent;
 mod report;
 mod suspects;
 mod unseen;

@@ -6,6 +6,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::recent::Recent;
+
 /// Fitted to llm-d's 15,928 tokens a second for Qwen3-32B on two H100s.
 pub const SECONDS_PER_TOKEN: f64 = 53e-6;
 /// Attention makes a token dearer by this for each one before it.
@@ -35,6 +37,8 @@ pub struct Backlog {
     left_early: [u32; 2],
     time_taken: f64,
     work_done: f64,
+    sent: Recent<8>,
+    saved: Recent<30>,
 }
 
 impl Backlog {
@@ -47,6 +51,20 @@ impl Backlog {
     pub fn wait(&self, pace: f64, now: Duration) -> f64 {
         let (total, elapsed) = (pace * self.work, now.saturating_sub(self.since).as_secs_f64());
         (total - elapsed).max(if self.has_counter { 0.1 * total } else { 0.0 })
+    }
+
+    /// The work that it has lately been sent each second.
+    pub fn recent_work(&self, now: Duration) -> f64 {
+        self.sent.rate(now)
+    }
+
+    /// The work that its cache has lately spared it each second.
+    pub fn recent_savings(&self, now: Duration) -> f64 {
+        self.saved.rate(now)
+    }
+
+    pub fn note_saved(&mut self, work: f64, now: Duration) {
+        self.saved.add(work, now);
     }
 
     pub(super) fn push(&mut self, work: f64, now: Duration) -> u64 {
@@ -62,6 +80,7 @@ impl Backlog {
         }
         (self.last_id, self.work) = (self.last_id + 1, self.work + work);
         self.prompts.push_back((self.last_id, work));
+        self.sent.add(work, now);
         self.last_id
     }
 

@@ -9,7 +9,7 @@ use super::{
     Context, DEFAULT_PREFIX, Group, Leg, Notes, Pick, Plan, Profile, Request, Role, Split, Stamp,
     Trace,
 };
-use crate::pool::{Booking, Charge, Endpoint, EndpointId, Members, Pool};
+use crate::pool::{Booking, Charge, Endpoint, EndpointId, Members, Pool, prefill_work};
 
 /// Which step left no candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +45,8 @@ struct Choice {
     destination: String,
     tokens: u64,
     work: f64,
+    /// The work that the pod's cache spares it.
+    saved: f64,
     stamps: Vec<Stamp>,
 }
 
@@ -64,14 +66,15 @@ impl Scheduler {
         let Choices { request, split, mut primary, stages } =
             self.choose_all(&booking, request, trace)?;
         if stages.iter().any(|(role, _)| *role == Role::Prefill) {
-            primary.work = 0.0;
+            (primary.work, primary.saved) = (0.0, 0.0);
         }
 
-        let mut lease = |Choice { endpoint, destination, tokens, work, stamps }| {
+        let mut lease = |Choice { endpoint, destination, tokens, work, saved, stamps }| {
             let Request { model, tenant, priority, .. } = request;
             let mut lease = booking.lease(endpoint, Charge { model, tenant, priority, tokens });
             if request.prompt.tokens > 0 {
                 lease.begin_prefill(work, request.now);
+                lease.endpoint().backlog().note_saved(saved, request.now);
             }
             Leg::new(lease, destination, stamps, request.now)
         };
@@ -250,6 +253,7 @@ impl Scheduler {
             destination: ranked.iter().map(|it| it.destination()).collect::<Vec<_>>().join(","),
             tokens,
             work: context.work_on(best),
+            saved: prefill_work(0, context.cached_tokens()(best)),
             stamps: if request.is_rehearsal {
                 Vec::new()
             } else {

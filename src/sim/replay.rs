@@ -58,9 +58,9 @@ pub(super) struct ReplayFlags {
     /// In lean mode, your configs see no first tokens. The baselines always do
     #[arg(long, default_value = "lean")]
     mode: Mode,
-    /// Seeds the start times, and the breaking of ties
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    seed: u64,
+    /// Seeds the start times, and the breaking of ties; repeat for more
+    #[arg(long, value_name = "N", default_value = "1")]
+    seed: Vec<u64>,
     #[command(flatten)]
     fleet: Fleet,
     /// Also run the first config in real time through this Envoy program
@@ -111,6 +111,14 @@ struct Policy {
     sees_first_tokens: bool,
 }
 
+/// What the policies are compared on.
+#[derive(Clone, Copy)]
+struct Trial<'a> {
+    workload: &'a Workload,
+    pods: usize,
+    seed: u64,
+}
+
 /// `work` for each policy, on every core.
 fn for_each<T: Send>(
     policies: &[Policy],
@@ -154,8 +162,8 @@ impl ReplayFlags {
         Ok(policies)
     }
 
-    fn calls(&self, workload: &Workload, pods: usize, rate: f64) -> anyhow::Result<Vec<Call>> {
-        let mut calls = workload.calls(pods, rate, self.seed)?;
+    fn calls(&self, trial: Trial<'_>, rate: f64) -> anyhow::Result<Vec<Call>> {
+        let mut calls = trial.workload.calls(trial.pods, rate, trial.seed)?;
         if let Some(requests) = self.requests {
             calls.truncate(requests.get());
             calls.iter_mut().for_each(|it| it.is_measured = true);
@@ -171,31 +179,31 @@ impl ReplayFlags {
     fn replay(
         &self,
         policy: &Policy,
-        pods: usize,
+        Trial { pods, seed, .. }: Trial<'_>,
         calls: &[Call],
         may_be_late: f64,
     ) -> anyhow::Result<Summary> {
-        fastrand::seed(self.seed);
+        fastrand::seed(seed);
         Ok(virtual_time::run(policy, &self.fleet, pods, calls, may_be_late)?.summary())
     }
 
-    /// `None` if the policy misses the SLO at any rate.
-    fn highest_rate(
-        &self,
-        policy: &Policy,
-        workload: &Workload,
-        pods: usize,
-    ) -> anyhow::Result<Option<f64>> {
+    /// The rate that the pods could compute with nothing cached.
+    fn cold_rate(&self, workload: &Workload, pods: usize) -> f64 {
         let cold: f64 = workload
             .turns()
             .map(|it| self.fleet.hardware.cold_prefill(it.input + it.output.max(1)))
             .sum();
+        (pods * workload.turns().count()) as f64 / cold
+    }
+
+    /// `None` if the policy misses the SLO at any rate.
+    fn highest_rate(&self, policy: &Policy, trial: Trial<'_>) -> anyhow::Result<Option<f64>> {
         let meets_slo = |rate| {
-            let calls = self.calls(workload, pods, rate)?;
-            Ok(self.replay(policy, pods, &calls, 1.0 - ATTAINMENT)?.within_slo >= ATTAINMENT)
+            let calls = self.calls(trial, rate)?;
+            Ok(self.replay(policy, trial, &calls, 1.0 - ATTAINMENT)?.within_slo >= ATTAINMENT)
         };
-        let name = format!("{} on {}", policy.name, workload.name);
-        match search::highest((pods * workload.turns().count()) as f64 / cold, meets_slo)? {
+        let name = format!("{} on {}", policy.name, trial.workload.name);
+        match search::highest(self.cold_rate(trial.workload, trial.pods), meets_slo)? {
             Highest::At(rate) => Ok(Some(rate)),
             Highest::Below(rate) => {
                 eprintln!(
@@ -209,17 +217,13 @@ impl ReplayFlags {
         }
     }
 
-    fn compare(
-        &self,
-        policies: &[Policy],
-        workload: &Workload,
-        pods: usize,
-    ) -> anyhow::Result<Cell> {
-        let title = format!("{}, {pods} pods", workload.name);
+    fn compare(&self, policies: &[Policy], trial: Trial<'_>) -> anyhow::Result<Cell> {
+        let Trial { workload, pods, seed } = trial;
+        let title = format!("{}, {pods} pods, seed {seed}", workload.name);
         let highest = match self.rate {
             Some(_) => vec![None; policies.len()],
             None => for_each(policies, &format!("{title}, highest rate"), |it| {
-                self.highest_rate(it, workload, pods)
+                self.highest_rate(it, trial)
             })?,
         };
         let best = highest.iter().flatten().copied().fold(0.0, f64::max);
@@ -230,12 +234,10 @@ impl ReplayFlags {
         let rates = self
             .rate
             .map_or_else(|| self.load.iter().map(|it| best * it / 100.0).collect(), |it| vec![it]);
-        let calls = rates
-            .iter()
-            .map(|&rate| self.calls(workload, pods, rate))
-            .collect::<Result<Vec<_>, _>>()?;
+        let calls =
+            rates.iter().map(|&rate| self.calls(trial, rate)).collect::<Result<Vec<_>, _>>()?;
         let runs = for_each(policies, &title, |it| {
-            calls.iter().map(|calls| self.replay(it, pods, calls, 1.0)).collect()
+            calls.iter().map(|calls| self.replay(it, trial, calls, 1.0)).collect()
         })?;
         let row = |((policy, highest_rate), runs): ((&Policy, _), _)| Row {
             policy: policy.name.clone(),
@@ -245,6 +247,7 @@ impl ReplayFlags {
         Ok(Cell {
             workload: workload.name.clone(),
             pods,
+            seed,
             rates,
             rows: policies.iter().zip(highest).zip(runs).map(row).collect(),
         })
@@ -259,16 +262,22 @@ pub(super) async fn run(flags: ReplayFlags) -> anyhow::Result<()> {
         .map(|it| Workload::load(it, flags.part).map(Arc::new))
         .collect::<Result<Vec<_>, _>>()?;
     let flags = Arc::new(flags);
-    for (workload, pods) in
-        workloads.iter().flat_map(|it| flags.pods.iter().map(move |pods| (it, pods.get().into())))
+    let sizes = flags.pods.iter().map(|it| usize::from(it.get()));
+    let layouts: Vec<_> =
+        sizes.flat_map(|pods| flags.seed.iter().map(move |&seed| (pods, seed))).collect();
+    for (workload, &(pods, seed)) in
+        workloads.iter().flat_map(|it| std::iter::repeat(it).zip(&layouts))
     {
         // On a thread of its own, so that a signal can end the program meanwhile.
         let ((sender, compared), inputs) =
             (tokio::sync::oneshot::channel(), (flags.clone(), policies.clone(), workload.clone()));
-        std::thread::spawn(move || drop(sender.send(inputs.0.compare(&inputs.1, &inputs.2, pods))));
+        std::thread::spawn(move || {
+            let (flags, policies, workload) = &inputs;
+            drop(sender.send(flags.compare(policies, Trial { workload, pods, seed })));
+        });
         let mut cell = compared.await??;
         if let Some((envoy, rate)) = flags.through_envoy.as_ref().zip(flags.rate) {
-            let calls = flags.calls(workload, pods, rate)?;
+            let calls = flags.calls(Trial { workload, pods, seed }, rate)?;
             eprintln!(
                 "through Envoy, for about {:.0} s",
                 calls.last().map_or(0.0, |it| it.at.as_secs_f64())

@@ -90,15 +90,16 @@ fn replay(arguments: &[&str]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_podpick-sim")).arg("replay").args(arguments).output().unwrap()
 }
 
-/// The rows of the first workload.
-fn rows(arguments: &[&str]) -> Vec<Value> {
+fn cells(arguments: &[&str]) -> Value {
     let file = tempfile::NamedTempFile::new().unwrap();
     let output = replay(&[arguments, &["--json", file.path().to_str().unwrap()]].concat());
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap()[0]["rows"]
-        .as_array()
-        .unwrap()
-        .clone()
+    serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
+}
+
+/// The rows of the first workload.
+fn rows(arguments: &[&str]) -> Vec<Value> {
+    cells(arguments)[0]["rows"].as_array().unwrap().clone()
 }
 
 #[test]
@@ -114,6 +115,13 @@ fn a_replay_needs_no_data_and_repeats_itself() {
     assert!(figure("default", "firstTokenMean") < figure("least in flight", "firstTokenMean"));
     assert_eq!(figure("late binding", "refused"), 0.0);
     assert!(fs::read_to_string(&plot).unwrap().contains("llm-d sticky"));
+}
+
+#[test]
+fn each_seed_is_a_run_of_its_own() {
+    let cells = cells(&["--rate=4", "--requests=50", "--baselines=none", "--seed=5", "--seed=6"]);
+    assert_eq!([&cells[0]["seed"], &cells[1]["seed"]], [5, 6]);
+    assert_ne!(cells[0]["rows"], cells[1]["rows"]);
 }
 
 #[test]

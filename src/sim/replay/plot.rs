@@ -64,7 +64,7 @@ pub(super) fn draw(Ratios { policies, columns }: &Ratios) -> Document {
         (left + PANEL_WIDTH * columns.len().max(2) as f64, top_of(policies.len()) + MARGIN);
     let title = format!("Simulated, relative to {}", policies.first().map_or("", String::as_str));
     let key =
-        "Geometric means over the workloads and pod counts. Green is better than the first row.";
+        "Geometric means over workloads, pod counts and seeds. Green is better than the first row.";
     let mut plot = Document::new()
         .set("viewBox", (0.0, 0.0, width, height))
         .set("font-family", "sans-serif")

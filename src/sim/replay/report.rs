@@ -6,11 +6,12 @@ use serde::Serialize;
 use super::outcome::Summary;
 use crate::sim::table;
 
-/// One workload on one number of pods.
+/// One workload on one number of pods, with one seed.
 #[derive(Serialize)]
 pub(super) struct Cell {
     pub(super) workload: String,
     pub(super) pods: usize,
+    pub(super) seed: u64,
     /// The requests a second of each of a row's `runs`.
     pub(super) rates: Vec<f64>,
     pub(super) rows: Vec<Row>,
@@ -27,7 +28,7 @@ pub(super) struct Row {
 
 impl Cell {
     pub(super) fn table(&self) -> Table {
-        let title = format!("{}, {} pods", self.workload, self.pods);
+        let title = format!("{}, {} pods, seed {}", self.workload, self.pods, self.seed);
         let mut table = table(&[
             &title,
             "Highest rate",

@@ -72,7 +72,11 @@ impl Call {
     pub(super) fn text(&self, block_bytes: usize) -> String {
         let mut text = String::with_capacity(self.turn.blocks.len() * block_bytes);
         for block in self.blocks() {
-            text += &format!("{block:016x}").repeat(block_bytes.div_ceil(16))[..block_bytes];
+            let (start, end) = (text.len(), text.len() + block_bytes);
+            text += &format!("{block:016x}");
+            while text.len() < end {
+                text.extend_from_within(start..text.len().min(start + end - text.len()));
+            }
         }
         text.truncate((self.turn.input as usize * block_bytes).div_ceil(BLOCK_TOKENS as usize));
         text
