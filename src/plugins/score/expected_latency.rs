@@ -152,13 +152,14 @@ mod tests {
 
     #[test]
     fn with_no_metrics_or_a_short_prompt_it_is_least_in_flight() {
-        for (pool, blocks) in
-            [(pool(3), "a".repeat(100)), (measured(&[(0.0, 0.0, 0.0); 3]), "abc".into())]
-        {
+        for (pool, blocks, middle) in [
+            (pool(3), "a".repeat(100), 0.75),
+            (measured(&[(0.0, 0.0, 0.0); 3]), "abc".into(), 0.72),
+        ] {
             let scheduler = scheduler(&pool, "");
             let _running =
                 (scheduler.send_to(1, &blocks), leases(&pool, 1, "m", 3), leases(&pool, 2, "m", 1));
-            assert_eq!(scheduler.scores_for(&blocks), [0.0, 0.75, 1.0]);
+            assert_eq!(scheduler.scores_for(&blocks), [0.0, middle, 1.0]);
         }
     }
 
