@@ -2,8 +2,10 @@
 
 mod baselines;
 mod outcome;
+mod plot;
 mod real_time;
 mod report;
+mod search;
 mod traces;
 mod virtual_time;
 mod workload;
@@ -14,9 +16,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use outcome::{ATTAINMENT, Summary};
 use report::{Cell, Ratios, Row};
+use search::Highest;
 use workload::{Call, Part, Workload};
 
 use super::batching::{BLOCK_TOKENS, Hardware};
@@ -25,11 +28,6 @@ use super::positive;
 use super::realtime::BYTES_PER_TOKEN;
 use crate::config::Config;
 use crate::yaml::Source;
-
-/// The highest rate is looked for between these multiples of what the pods can prefill cold.
-const RATE_BOUNDS: [f64; 2] = [0.2, 8.0];
-/// Narrows that to 1.5%.
-const BISECTIONS: usize = 8;
 
 #[derive(clap::Args)]
 pub(super) struct ReplayFlags {
@@ -54,15 +52,15 @@ pub(super) struct ReplayFlags {
     /// Report at this many requests a second instead, and look for no highest rate
     #[arg(long, value_name = "N", conflicts_with = "load", value_parser = positive)]
     rate: Option<f64>,
-    /// Use only the first requests
+    /// Use only the first requests, with no warm-up
     #[arg(long, value_name = "N")]
     requests: Option<std::num::NonZeroUsize>,
     /// In lean mode, your configs see no first tokens. The baselines always do
     #[arg(long, default_value = "lean")]
     mode: Mode,
-    /// Seeds the start times, and the breaking of ties
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    seed: u64,
+    /// Seeds the start times, and the breaking of ties; repeat for more
+    #[arg(long, value_name = "N", default_value = "1")]
+    seed: Vec<u64>,
     #[command(flatten)]
     fleet: Fleet,
     /// Also run the first config in real time through this Envoy program
@@ -113,6 +111,14 @@ struct Policy {
     sees_first_tokens: bool,
 }
 
+/// What the policies are compared on.
+#[derive(Clone, Copy)]
+struct Trial<'a> {
+    workload: &'a Workload,
+    pods: usize,
+    seed: u64,
+}
+
 /// `work` for each policy, on every core.
 fn for_each<T: Send>(
     policies: &[Policy],
@@ -156,73 +162,82 @@ impl ReplayFlags {
         Ok(policies)
     }
 
-    fn calls(&self, workload: &Workload, pods: usize, rate: f64) -> Vec<Call> {
-        let mut calls = workload.calls(pods, rate, self.seed);
-        calls.truncate(self.requests.map_or(usize::MAX, |it| it.get()));
-        calls
+    fn calls(&self, trial: Trial<'_>, rate: f64) -> anyhow::Result<Vec<Call>> {
+        let mut calls = trial.workload.calls(trial.pods, rate, trial.seed)?;
+        if let Some(requests) = self.requests {
+            calls.truncate(requests.get());
+            calls.iter_mut().for_each(|it| it.is_measured = true);
+        }
+        ensure!(
+            calls.iter().any(|it| it.is_measured),
+            "no request starts in the time that this rate gives"
+        );
+        Ok(calls)
     }
 
     /// `may_be_late` is the share of requests past which the run is given up.
     fn replay(
         &self,
         policy: &Policy,
-        pods: usize,
+        Trial { pods, seed, .. }: Trial<'_>,
         calls: &[Call],
         may_be_late: f64,
     ) -> anyhow::Result<Summary> {
-        ensure!(!calls.is_empty(), "no request starts in the time that this rate gives");
-        fastrand::seed(self.seed);
-        Ok(virtual_time::run(
-            policy,
-            &self.fleet,
-            pods,
-            calls,
-            (calls.len() as f64 * may_be_late) as usize,
-        )?
-        .summary())
+        fastrand::seed(seed);
+        Ok(virtual_time::run(policy, &self.fleet, pods, calls, may_be_late)?.summary())
     }
 
-    fn highest_rate(
-        &self,
-        policy: &Policy,
-        workload: &Workload,
-        pods: usize,
-    ) -> anyhow::Result<f64> {
+    /// The rate that the pods could compute with nothing cached.
+    fn cold_rate(&self, workload: &Workload, pods: usize) -> f64 {
         let cold: f64 = workload
             .turns()
             .map(|it| self.fleet.hardware.cold_prefill(it.input + it.output.max(1)))
             .sum();
-        let [mut low, mut high] =
-            RATE_BOUNDS.map(|it| it * (pods * workload.turns().count()) as f64 / cold);
-        for _ in 0..BISECTIONS {
-            let rate = (low * high).sqrt();
-            let run =
-                self.replay(policy, pods, &self.calls(workload, pods, rate), 1.0 - ATTAINMENT)?;
-            *(if run.within_slo >= ATTAINMENT { &mut low } else { &mut high }) = rate;
-        }
-        Ok(low)
+        (pods * workload.turns().count()) as f64 / cold
     }
 
-    fn compare(
-        &self,
-        policies: &[Policy],
-        workload: &Workload,
-        pods: usize,
-    ) -> anyhow::Result<Cell> {
-        let title = format!("{}, {pods} pods", workload.name);
+    /// `None` if the policy misses the SLO at any rate.
+    fn highest_rate(&self, policy: &Policy, trial: Trial<'_>) -> anyhow::Result<Option<f64>> {
+        let meets_slo = |rate| {
+            let calls = self.calls(trial, rate)?;
+            Ok(self.replay(policy, trial, &calls, 1.0 - ATTAINMENT)?.within_slo >= ATTAINMENT)
+        };
+        let name = format!("{} on {}", policy.name, trial.workload.name);
+        match search::highest(self.cold_rate(trial.workload, trial.pods), meets_slo)? {
+            Highest::At(rate) => Ok(Some(rate)),
+            Highest::Below(rate) => {
+                eprintln!(
+                    "{name} has no highest rate: it misses the SLO even at {rate:.3} a second"
+                );
+                Ok(None)
+            }
+            Highest::Above(rate) => bail!(
+                "{name} meets the SLO even at {rate:.0} a second, so there are too few requests to load the pods; give more, or a --rate"
+            ),
+        }
+    }
+
+    fn compare(&self, policies: &[Policy], trial: Trial<'_>) -> anyhow::Result<Cell> {
+        let Trial { workload, pods, seed } = trial;
+        let title = format!("{}, {pods} pods, seed {seed}", workload.name);
         let highest = match self.rate {
             Some(_) => vec![None; policies.len()],
             None => for_each(policies, &format!("{title}, highest rate"), |it| {
-                self.highest_rate(it, workload, pods).map(Some)
+                self.highest_rate(it, trial)
             })?,
         };
         let best = highest.iter().flatten().copied().fold(0.0, f64::max);
+        ensure!(
+            best > 0.0 || self.rate.is_some(),
+            "{title}: no config meets the SLO; give a --rate"
+        );
         let rates = self
             .rate
             .map_or_else(|| self.load.iter().map(|it| best * it / 100.0).collect(), |it| vec![it]);
-        let calls: Vec<_> = rates.iter().map(|&rate| self.calls(workload, pods, rate)).collect();
+        let calls =
+            rates.iter().map(|&rate| self.calls(trial, rate)).collect::<Result<Vec<_>, _>>()?;
         let runs = for_each(policies, &title, |it| {
-            calls.iter().map(|calls| self.replay(it, pods, calls, 1.0)).collect()
+            calls.iter().map(|calls| self.replay(it, trial, calls, 1.0)).collect()
         })?;
         let row = |((policy, highest_rate), runs): ((&Policy, _), _)| Row {
             policy: policy.name.clone(),
@@ -232,6 +247,7 @@ impl ReplayFlags {
         Ok(Cell {
             workload: workload.name.clone(),
             pods,
+            seed,
             rates,
             rows: policies.iter().zip(highest).zip(runs).map(row).collect(),
         })
@@ -246,17 +262,26 @@ pub(super) async fn run(flags: ReplayFlags) -> anyhow::Result<()> {
         .map(|it| Workload::load(it, flags.part).map(Arc::new))
         .collect::<Result<Vec<_>, _>>()?;
     let flags = Arc::new(flags);
-    for (workload, pods) in
-        workloads.iter().flat_map(|it| flags.pods.iter().map(move |pods| (it, pods.get().into())))
+    let sizes = flags.pods.iter().map(|it| usize::from(it.get()));
+    let layouts: Vec<_> =
+        sizes.flat_map(|pods| flags.seed.iter().map(move |&seed| (pods, seed))).collect();
+    for (workload, &(pods, seed)) in
+        workloads.iter().flat_map(|it| std::iter::repeat(it).zip(&layouts))
     {
         // On a thread of its own, so that a signal can end the program meanwhile.
         let ((sender, compared), inputs) =
             (tokio::sync::oneshot::channel(), (flags.clone(), policies.clone(), workload.clone()));
-        std::thread::spawn(move || drop(sender.send(inputs.0.compare(&inputs.1, &inputs.2, pods))));
+        std::thread::spawn(move || {
+            let (flags, policies, workload) = &inputs;
+            drop(sender.send(flags.compare(policies, Trial { workload, pods, seed })));
+        });
         let mut cell = compared.await??;
         if let Some((envoy, rate)) = flags.through_envoy.as_ref().zip(flags.rate) {
-            let calls = flags.calls(workload, pods, rate);
-            eprintln!("through Envoy, for about {:.0} s", calls.len() as f64 / rate);
+            let calls = flags.calls(Trial { workload, pods, seed }, rate)?;
+            eprintln!(
+                "through Envoy, for about {:.0} s",
+                calls.last().map_or(0.0, |it| it.at.as_secs_f64())
+            );
             let outcome = real_time::run(&policies[0], &flags.fleet, pods, &calls, envoy).await?;
             let policy = format!("{}, in real time", policies[0].name);
             cell.rows.push(Row {
@@ -270,13 +295,13 @@ pub(super) async fn run(flags: ReplayFlags) -> anyhow::Result<()> {
     }
     let labels: Vec<_> = match flags.rate {
         Some(rate) => vec![format!("{rate} a second")],
-        None => flags.load.iter().map(|it| format!("{it}%")).collect(),
+        None => flags.load.iter().map(|it| format!("{it}% load")).collect(),
     };
     let ratios = Ratios::new(&cells, &labels);
     println!("{}", ratios.table());
     for (path, text) in [
         (&flags.json, serde_json::to_string_pretty(&cells)?),
-        (&flags.svg, ratios.plot().to_string()),
+        (&flags.svg, plot::draw(&ratios).to_string()),
     ] {
         if let Some(path) = path {
             std::fs::write(path, text)
