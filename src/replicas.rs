@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 pub(crate) mod fuzz;
+mod metrics;
 mod own;
 mod peers;
 mod record;
@@ -12,12 +13,10 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
+use metrics::Metrics;
 use own::Own;
 use peers::Peers;
-use prometheus::{
-    IntCounter, IntGauge, Registry, register_int_counter_vec_with_registry as counter_vec,
-    register_int_counter_with_registry as counter, register_int_gauge_with_registry as gauge,
-};
+use prometheus::Registry;
 use store::Store;
 pub use syncer::Syncer;
 
@@ -49,50 +48,6 @@ impl Sharing {
 
 /// Gives the prefix producers of the config in force.
 pub(crate) type Producers = Box<dyn Fn() -> Vec<Arc<PrefixProducer>> + Send>;
-
-struct Metrics {
-    is_up: IntGauge,
-    replicas: IntGauge,
-    elsewhere: IntGauge,
-    sent: IntCounter,
-    received: IntCounter,
-    skipped: IntCounter,
-}
-
-impl Metrics {
-    fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let bytes = counter_vec!(
-            "podpick_store_bytes_total",
-            "The size of the records exchanged with the store.",
-            &["direction"],
-            registry
-        )?;
-        Ok(Self {
-            is_up: gauge!(
-                "podpick_store_up",
-                "0 while routing goes by this replica's state alone.",
-                registry
-            )?,
-            replicas: gauge!(
-                "podpick_replicas",
-                "Replicas whose load is counted, this one included.",
-                registry
-            )?,
-            elsewhere: gauge!(
-                "podpick_other_replicas_requests",
-                "Requests in flight that other replicas have sent.",
-                registry
-            )?,
-            sent: bytes.with_label_values(&["sent"]),
-            received: bytes.with_label_values(&["received"]),
-            skipped: counter!(
-                "podpick_store_skipped_records_total",
-                "Records of another version, or that cannot be read.",
-                registry
-            )?,
-        })
-    }
-}
 
 struct Replica {
     own: Own,

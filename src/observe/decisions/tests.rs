@@ -118,7 +118,8 @@ fn the_rings_memory_depends_on_neither_the_pool_nor_the_client() {
         decisions.state.lock().succeeded.iter().map(|(_, it)| size(it)).sum::<usize>()
     };
     let small = bytes(8, "x");
-    assert_eq!(bytes(1000, "x"), small);
+    // Only the pods' names are longer.
+    assert!(bytes(1000, "x") < small + small / 100);
     assert!(small < KEPT * 2000, "{small}");
     assert!(bytes(8, &"é".repeat(30_000)) < small + KEPT * 512);
 }
