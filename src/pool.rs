@@ -168,7 +168,7 @@ impl Booking<'_> {
     pub fn lease(&mut self, endpoint: Arc<Endpoint>, charge: Charge<'_>) -> Lease {
         let entry = self.ledger.entry(charge, self.members.knows(charge.model));
         self.ledger.open(&endpoint, &entry);
-        Lease { pool: self.pool.clone(), endpoint, entry, prefill: None }
+        Lease { pool: self.pool.clone(), endpoint, entry, prefill: None, saved: 0.0 }
     }
 }
 

@@ -32,8 +32,9 @@ pub struct Placed {
     pub producer: Key,
     pub block_tokens: u32,
     pub chains: Vec<Hashes>,
-    /// What it adds to the pod's backlog. Only one of a request's producers has this.
-    pub work: Option<f32>,
+    /// What it adds to the pod's backlog, and what the pod's cache has spared it. Only one of a
+    /// request's producers has this.
+    pub work: Option<[f32; 2]>,
 }
 
 /// Each has the placement's number first.

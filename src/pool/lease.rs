@@ -26,6 +26,8 @@ pub struct Lease {
     pub(super) entry: Entry,
     /// Its prompt's id in the backlog, and its work.
     pub(super) prefill: Option<(u64, f64)>,
+    /// The work that the pod's cache has spared it.
+    pub(super) saved: f64,
 }
 
 impl Lease {
@@ -56,8 +58,14 @@ impl Lease {
         self.prefill = Some((self.endpoint.backlog().push(work, now), work));
     }
 
-    pub fn prefill_work(&self) -> Option<f64> {
-        self.prefill.map(|(_, work)| work)
+    pub fn note_saved(&mut self, work: f64, now: Duration) {
+        self.saved = work;
+        self.endpoint.backlog().note_saved(work, now);
+    }
+
+    /// The work that its prompt takes, and the work that the cache has spared.
+    pub fn prefill_work(&self) -> Option<[f64; 2]> {
+        self.prefill.map(|(_, work)| [work, self.saved])
     }
 
     /// Takes it out again, and returns its work. Without `computed_at`, nothing is learned.

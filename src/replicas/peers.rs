@@ -170,9 +170,13 @@ impl Peers {
                         Blocks::new(block_tokens, chains.iter().map(Hashes::unpack).collect());
                     let placement = Placement::new(&producer.index, &blocks, pod, None);
                     // A prompt from before we came is no part of today's backlog.
-                    let work = work
-                        .filter(|it| peer.is_live && (0.0..MAX_WORK).contains(it))
-                        .map(f64::from);
+                    let is_believed =
+                        |it: &[f32; 2]| it.iter().all(|it| (0.0..MAX_WORK).contains(it));
+                    let work =
+                        work.filter(|it| peer.is_live && is_believed(it)).map(|[work, saved]| {
+                            pod.backlog().note_saved(saved.into(), now);
+                            f64::from(work)
+                        });
                     peer.guests
                         .insert(number, Guest { placement, work, _prefill: prefill(pod, work) });
                 }

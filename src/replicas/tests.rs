@@ -94,6 +94,21 @@ fn a_lost_record_is_made_good_and_a_silent_replica_expires() {
 }
 
 #[test]
+fn the_default_scorer_sees_a_pod_as_the_replica_that_sent_the_requests_does() {
+    let [mut a, mut b] = pickers("{type: expected-latency-scorer}");
+    a.tell(&mut b, 0);
+    let _held = [0, 1].map(|_| a.scheduler.send_to(1, &"a".repeat(100)));
+    a.tell(&mut b, 0);
+    let [own, heard] = [a, b].each_ref().map(|it| {
+        let (pod, now) = (endpoint(it.pool(), 1), AT(0));
+        let backlog = pod.backlog();
+        [backlog.wait(1.0, now), backlog.recent_work(now), backlog.recent_savings(now)]
+            .map(|it| (it * 1000.0).round())
+    });
+    assert_eq!([own, heard], [[380.0, 48.0, 13.0]; 2]);
+}
+
+#[test]
 fn a_prompt_is_known_where_it_was_served_unless_it_failed() {
     let [mut a, mut b] = pickers("{type: prefix-cache-scorer}");
     let (mut moved, mut failed) = (a.scheduler.send_to(1, "ab"), a.scheduler.send_to(1, "cd"));

@@ -117,7 +117,7 @@ impl Prompt {
                     producer: producer.key.own,
                     block_tokens: blocks.block_tokens,
                     chains,
-                    work: work.take().map(|it| it as f32),
+                    work: work.take().map(|it| it.map(|seconds| seconds as f32)),
                 })
             });
             Placement::new(&producer.index, blocks, endpoint, ticket)

@@ -74,7 +74,7 @@ impl Scheduler {
             let mut lease = booking.lease(endpoint, Charge { model, tenant, priority, tokens });
             if request.prompt.tokens > 0 {
                 lease.begin_prefill(work, request.now);
-                lease.endpoint().backlog().note_saved(saved, request.now);
+                lease.note_saved(saved, request.now);
             }
             Leg::new(lease, destination, stamps, request.now)
         };
