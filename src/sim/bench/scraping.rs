@@ -67,14 +67,14 @@ pub(super) async fn run(report: &mut Report) -> anyhow::Result<()> {
             "{name}: only {rate:.0} scrapes a second, so the cost means little"
         );
         let target = report.judge(name, cores, Some(Target::AtMost(target)));
-        let mib = (picker.peak_memory()? >> 20) as f64;
+        let mib = picker.peak_memory()? as f64 / f64::from(1 << 20);
         let most_mib = report.judge(name, mib, (running == 0).then_some(Target::AtMost(40.0)));
         table.add_row([
             name.into(),
             format!("{cores:.3}"),
             target,
             format!("{rate:.0}"),
-            mib.to_string(),
+            format!("{mib:.1}"),
             most_mib,
         ]);
     }
