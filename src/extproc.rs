@@ -18,6 +18,7 @@ mod rehearsal;
 pub(crate) mod reply;
 mod router;
 mod routing;
+mod sampling;
 mod service;
 pub(crate) mod transport;
 

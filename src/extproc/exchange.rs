@@ -2,8 +2,6 @@
 //!
 //! The exchange owns the request's lease, so the count ends when the stream does, however it ends.
 
-mod sampling;
-
 use std::mem::replace;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,7 +20,6 @@ use futures_util::future::BoxFuture;
 use prost::Message as _;
 use tonic::{Code, Status};
 
-use self::sampling::Sampling;
 use super::bulk::LARGE_BYTES;
 use super::envelope::{self, MAX_ENVELOPE_BYTES, MAX_HEADERS};
 use super::flight::Flight;
@@ -31,6 +28,7 @@ use super::outbox::Outbox;
 use super::refusal::Refusal;
 use super::reply::{self, Changes, Part};
 use super::router::Route;
+use super::sampling::Sampling;
 use super::{BodyMode, Modes, Router, inbound};
 use crate::admission::Claim;
 use crate::clock;
@@ -421,7 +419,7 @@ impl Exchange {
     /// Returns the override that asks for the body, if this response is to be a sample.
     fn await_response_body(&mut self) -> Option<ProcessingMode> {
         let tally = &mut self.flight.as_mut().filter(|it| it.tally.has_succeeded())?.tally;
-        let mode_override = self.sampling.draw(self.router.settings.sample_one_in);
+        let mode_override = self.sampling.draw(&self.router.lottery);
         tally.await_body(self.sampling.is_asked() || self.modes.response != BodyMode::None);
         mode_override
     }

@@ -11,6 +11,7 @@ use super::incoming::Incoming;
 use super::pending::Queued;
 use super::refusal::Refusal;
 use super::reply::Directions;
+use super::sampling::Lottery;
 use super::{Modes, Routing};
 use crate::admission::{Budget, Claim, Gate, LONGEST_WAIT};
 use crate::clock;
@@ -41,6 +42,7 @@ pub struct Router {
     pub(crate) budget: Arc<Budget>,
     pub(crate) decisions: Arc<Decisions>,
     pub(super) gate: Gate<Queued>,
+    pub(super) lottery: Lottery,
 }
 
 pub(super) struct Route {
@@ -68,6 +70,7 @@ impl Router {
             budget,
             decisions: Arc::default(),
             gate,
+            lottery: Lottery::new(settings.sample_one_in),
         }
     }
 

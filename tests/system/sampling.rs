@@ -99,9 +99,7 @@ async fn by_default_one_in_fifty_is_read_and_every_request_is_counted() {
     let stack = setup.start().await;
     chat_many(&stack, 1500).await;
     let [read, missed, skipped] = bodies(&stack).await;
-    // Thirty are expected. Chance leaves this range less than once in ten million runs.
-    assert!((5.0..=65.0).contains(&read), "{read}");
-    assert_eq!((missed, read + skipped), (0.0, 1500.0));
+    assert_eq!([read, missed, skipped], [30.0, 0.0, 1470.0]);
     assert_eq!(stack.picker.sum_and_count("output_tokens").await, (3.0 * read, read));
     assert_eq!(stack.picker.sum_and_count("duration_seconds").await.1, 1500.0);
     assert_eq!(stack.picker.metric("llm_d_epp_request_total", &[]).await, 1500.0);

@@ -63,10 +63,10 @@ impl Rig<'_> {
         &self,
         binary: &Path,
         mode: Mode,
-        files: &Files,
+        flags: impl IntoIterator<Item = String>,
     ) -> anyhow::Result<Subject> {
         let at = Addresses::free()?;
-        self.behind(self.config(mode, at.grpc)?, Some(at.start(binary, files.flags()).await?)).await
+        self.behind(self.config(mode, at.grpc)?, Some(at.start(binary, flags).await?)).await
     }
 
     /// A picker that takes llm-d's flags, in the one mode that all of them have.

@@ -18,11 +18,14 @@ const PODS: usize = 8;
 /// Other routers are not given larger bodies than this.
 const PEER_BYTES: usize = 1 << 20;
 
+#[derive(Clone)]
 struct Case {
     name: String,
     mode: Mode,
     load: Load,
     token_ms: u16,
+    /// For podpick.
+    flag: Option<&'static str>,
     /// The most CPU that podpick may use, as a multiple of the floor's.
     over_floor: Option<f64>,
     /// How many times less than the other picker's it must be.
@@ -46,15 +49,24 @@ fn cases() -> Vec<Case> {
             ("huge prompt", 30_000_000, 1, 6, 1, [None; 2], None),
         ] {
             let body = chat_request("sim", bytes, tokens);
-            cases.push(Case {
+            let case = Case {
                 name: format!("{workload}, {mode}, {concurrency} at once"),
                 mode,
                 load: Load { body, requests, concurrency, header: None },
                 token_ms: if tokens > 1 { 4 } else { 0 },
+                flag: None,
                 over_floor,
                 under_peer,
                 added_p99,
+            };
+            let unsampled = (is_lean && tokens > 1).then(|| Case {
+                name: format!("{}, no sample", case.name),
+                flag: Some("--sample-one-in=0"),
+                over_floor: None,
+                under_peer: None,
+                ..case.clone()
             });
+            cases.extend([case].into_iter().chain(unsampled));
         }
     }
     cases
@@ -75,14 +87,16 @@ async fn measure(case: &Case, envoy: &Path, flags: &BenchFlags) -> anyhow::Resul
     let rig = Rig { envoy, pods: pods.iter().map(|pod| pod.address).collect() };
     let chart = Files::new(&serde_saphyr::from_str(CHART_CONFIG)?, &rig.pods)?;
     let (default, binary) = (Files::new(&json!({}), &rig.pods)?, flags.picker()?);
-    let [picker, proxy] = [&flags.peer, &flags.vllm_router]
-        .map(|it| it.as_deref().filter(|_| case.load.body.len() < PEER_BYTES));
+    let [picker, proxy] = [&flags.peer, &flags.vllm_router].map(|it| {
+        it.as_deref().filter(|_| case.load.body.len() < PEER_BYTES && case.flag.is_none())
+    });
+    let own_flags = |files: &Files| files.flags().into_iter().chain(case.flag.map(String::from));
     let mut it = Measured {
         no_picker: rig.no_picker().await?,
         floor: rig.floor(case.mode).await?,
         podpick: [
-            rig.podpick(&binary, case.mode, &chart).await?,
-            rig.podpick(&binary, case.mode, &default).await?,
+            rig.podpick(&binary, case.mode, own_flags(&chart)).await?,
+            rig.podpick(&binary, case.mode, own_flags(&default)).await?,
         ],
         picker: OptionFuture::from(picker.map(|it| rig.other_picker(it, &chart)))
             .await

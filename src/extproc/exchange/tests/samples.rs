@@ -39,14 +39,16 @@ fn an_envoy_that_would_ignore_it_or_states_no_modes_is_not_asked() {
 }
 
 #[test]
-fn one_in_so_many_is_drawn() {
-    for (one_in, expected) in [(0, 0..=0), (1, 5000..=5000), (50, 40..=170)] {
+fn one_in_so_many_is_drawn_and_not_in_step_with_a_client() {
+    for (one_in, expected) in [(0, [0, 0]), (1, [5000, 2500]), (50, [100, 50])] {
         let router = sampling(&pool(1), one_in).router.clone();
         let open = || Exchange::new(router.clone(), Instant::now());
-        let asked = (0..5000)
+        let asked: Vec<_> = (0..5000)
             .filter(|_| is_asked_for(open(), lean_opening(true), response_headers()))
-            .count();
-        assert!(expected.contains(&asked), "{asked} at one in {one_in}");
+            .collect();
+        let even = asked.iter().filter(|it| *it % 2 == 0).count();
+        assert_eq!(asked.len(), expected[0], "one in {one_in}");
+        assert!(even.abs_diff(expected[1]) <= 15, "{even} at one in {one_in}");
     }
 }
 

@@ -2,11 +2,34 @@
 //!
 //! Envoy never says whether it follows a mode override, so nothing may wait for the chunks.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::ProcessingMode;
 use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::processing_mode::{
     BodySendMode, HeaderSendMode,
 };
 use envoy_types::pb::envoy::service::ext_proc::v3::ProtocolConfiguration;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Exactly one of each `one_in` responses wins, so that the cost of samples is steady. Which one
+/// varies, since a fixed place could fall into step with a client that takes turns between models.
+pub(super) struct Lottery {
+    one_in: u64,
+    entries: AtomicU64,
+}
+
+impl Lottery {
+    pub(super) fn new(one_in: u32) -> Self {
+        Self { one_in: one_in.into(), entries: AtomicU64::new(0) }
+    }
+
+    fn enter(&self) -> bool {
+        let number = self.entries.fetch_add(1, Relaxed);
+        let winner = |round: u64| xxh3_64(&round.to_le_bytes()) % self.one_in;
+        number.checked_div(self.one_in).is_some_and(|round| number % self.one_in == winner(round))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Sampling {
@@ -16,11 +39,10 @@ pub(super) struct Sampling {
 }
 
 impl Sampling {
-    /// The override for the reply to the response's headers, if this response is drawn. The draw is
-    /// random, since counting could fall into step with a client that takes turns between models.
-    pub(super) fn draw(&mut self, one_in: u32) -> Option<ProcessingMode> {
+    /// The override for the reply to the response's headers, if this response is drawn.
+    pub(super) fn draw(&mut self, lottery: &Lottery) -> Option<ProcessingMode> {
         let config = self.config.filter(can_be_asked)?;
-        if self.is_asked || one_in == 0 || fastrand::u32(..one_in) != 0 {
+        if self.is_asked || !lottery.enter() {
             return None;
         }
         self.is_asked = true;
