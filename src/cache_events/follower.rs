@@ -69,17 +69,19 @@ impl<'a> Follower<'a> {
         self.next = number.saturating_add(1);
         let feed = self.feed.take();
         let feed = feed.unwrap_or_else(|| self.subscription.exact.follow(self.pod, number == 0));
+        let mut removals = Removals::default();
         let outcome = wire::read(payload, &mut |event| {
-            let outcome = self.apply(&feed, event);
+            let outcome = self.apply(&feed, &mut removals, event);
             (self.count)(outcome);
         });
+        removals.flush(&feed);
         match outcome {
             Ok(()) => self.feed = Some(feed),
             Err(_) => (self.count)(Outcome::Malformed),
         }
     }
 
-    fn apply(&mut self, feed: &Feed, mut event: Event<'_>) -> Outcome {
+    fn apply(&mut self, feed: &Feed, removals: &mut Removals, mut event: Event<'_>) -> Outcome {
         let group = event.group.map_or(0, |it| 1 << (it % 64));
         if event.attention.is_some_and(|it| !WHOLE_CONTEXT.contains(&it)) {
             self.other_groups |= group;
@@ -88,13 +90,32 @@ impl<'a> Follower<'a> {
             return Outcome::Applied;
         }
         let tier = self.subscription.tier(event.medium.unwrap_or("gpu"));
+        if event.kind != Kind::BlockRemoved || tier != removals.tier {
+            removals.flush(feed);
+            removals.tier = tier;
+        }
         match event.kind {
             Kind::BlockStored => return store(feed, &mut event, tier),
-            Kind::BlockRemoved => feed.remove(&event.hashes, tier),
+            Kind::BlockRemoved => removals.hashes.append(&mut event.hashes),
             Kind::AllBlocksCleared => feed.clear(),
             Kind::Other => {}
         }
         Outcome::Applied
+    }
+}
+
+/// vLLM evicts in one event for each block, and the index is faster with a run of them.
+#[derive(Default)]
+struct Removals {
+    hashes: Vec<u64>,
+    tier: usize,
+}
+
+impl Removals {
+    fn flush(&mut self, feed: &Feed) {
+        if !self.hashes.is_empty() {
+            feed.remove(&std::mem::take(&mut self.hashes), self.tier);
+        }
     }
 }
 

@@ -16,11 +16,6 @@ const IDLE: Duration = Duration::from_secs(3600);
 /// A poll that is due this soon joins those that are starting.
 const EARLY: Duration = Duration::from_millis(10);
 
-/// A pool's pages arrive in this many waves, so that they are not all in memory at once.
-const WAVES: usize = 4;
-const LEAST_WAVE: usize = 16;
-const WAVE_GAP: Duration = Duration::from_millis(3);
-
 /// Something to read from each pod.
 pub(super) trait Source {
     /// For log lines.
@@ -65,19 +60,16 @@ pub(super) async fn run<S: Source>(
             wake = now + source.recheck().unwrap_or(IDLE);
             change = *changes.borrow_and_update();
             let mut previous = std::mem::take(&mut histories);
-            let members = pool.members();
-            let mut room = members.endpoints().len().div_ceil(WAVES).max(LEAST_WAVE);
-            for endpoint in members.endpoints() {
+            for endpoint in pool.members().endpoints() {
                 let mut history = previous.remove(&endpoint.id()).unwrap_or_default();
                 let interval = source.interval(endpoint, history.failures);
                 let due = history.started.map_or(now, |started| started + interval);
-                if !history.is_running && due <= now + EARLY && room > 0 {
-                    room -= 1;
+                if !history.is_running && due <= now + EARLY {
                     (history.started, history.is_running) = (Some(now), true);
                     let endpoint = endpoint.clone();
                     running.push(async move { (source.poll(&endpoint).await, endpoint) });
                 } else if !history.is_running {
-                    wake = wake.min(due.max(now + WAVE_GAP));
+                    wake = wake.min(due);
                 }
                 histories.insert(endpoint.id(), history);
             }

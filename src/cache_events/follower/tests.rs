@@ -104,6 +104,18 @@ fn a_copy_in_cpu_memory_counts_for_less_and_a_report_of_reuse_for_nothing() {
 }
 
 #[test]
+fn removals_keep_their_medium_and_their_place_in_a_batch() {
+    let case = Case::new("");
+    case.run(|pod| {
+        let removed = |hash: i64, medium: &str| json!(["BlockRemoved", [hash], medium]);
+        pod.live(0, json!([whole(), removed(4, "GPU"), removed(3, "GPU"), removed(2, "CPU")]));
+        assert_eq!(case.score(), 0.5);
+        pod.live(1, json!([removed(2, "GPU"), removed(-1, "GPU"), whole(), removed(4, "GPU")]));
+        assert_eq!(case.score(), 0.75);
+    });
+}
+
+#[test]
 fn adapters_salts_and_media_tell_blocks_apart() {
     let case = Case::new("");
     case.run(|pod| {
