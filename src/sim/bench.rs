@@ -116,6 +116,8 @@ fn time<I, O>(mut prepare: impl FnMut() -> I, mut work: impl FnMut(I) -> O) -> D
 }
 
 pub(super) async fn run(envoy: &Path, flags: BenchFlags) -> anyhow::Result<()> {
+    // Our allocator has turned huge pages off, and other routers would inherit that.
+    nix::sys::prctl::set_thp_disable(false)?;
     let mut report = Report { flags, tables: Vec::new(), missed: Vec::new() };
     reading::run(&mut report)?;
     picking::run(&mut report)?;

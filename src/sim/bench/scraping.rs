@@ -41,8 +41,9 @@ pub(super) async fn run(report: &mut Report) -> anyhow::Result<()> {
         "Peak memory, MiB",
         "Target",
     ]);
+    // Idle pods are scraped together each second, and the window may hold only nine of those.
     for (name, running, target, least_rate) in
-        [("scrape of 100 idle pods", 0, 0.03, 90.0), ("scrape of 100 busy pods", 5, 0.25, 1800.0)]
+        [("scrape of 100 idle pods", 0, 0.03, 85.0), ("scrape of 100 busy pods", 5, 0.25, 1800.0)]
     {
         if !report.wants(name) {
             continue;
